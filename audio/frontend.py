@@ -1,11 +1,16 @@
-"""The one description of how audio becomes features and how a mask becomes audio again."""
+"""The one description of how audio becomes a network's input, and how its output becomes audio again."""
 
-from collections.abc import Callable
+from collections.abc import Sequence
 from typing import Literal, Self
 
 import numpy as np
 import scipy.fft
 from pydantic import BaseModel, ConfigDict, Field, model_validator
+
+from .framing import Enhancer, Framing, Network
+
+Io = Literal["complex", "mask", "waveform"]
+LARGEST_FRAME = 4096
 
 
 class LevelTracker(BaseModel):
@@ -34,15 +39,9 @@ class LevelTracker(BaseModel):
         return levels
 
 
-class FrontEnd(BaseModel):
-    """Short-time spectra in, compressed magnitudes to the network, a real mask back."""
+class FrontEnd(Framing):
+    """The one that Stapes trains with: compressed magnitudes to the network, and a real mask back."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid")
-
-    sample_rate: int = Field(default=16000, ge=8000, le=48000)
-    fft_size: Literal[128, 256, 512, 1024] = 512
-    hop: int = Field(default=256, gt=0, multiple_of=16)
-    window: Literal["sqrt-hann", "hann"] = "sqrt-hann"
     compression: float = Field(default=0.3, ge=0.2, le=0.5)
     # Rare tonal peaks would otherwise take most of the int8 range from the quiet bins.
     feature_limit: float = Field(default=6.0, gt=1, le=16)
@@ -50,42 +49,15 @@ class FrontEnd(BaseModel):
 
     @model_validator(mode="after")
     def _frames_overlap(self) -> Self:
-        if self.fft_size % self.hop or self.hop == self.fft_size:
-            raise ValueError("the hop must be the FFT size over 2, 4, 8, ...")
+        if self.fft_size not in (128, 256, 512, 1024) or self.window == "none":
+            raise ValueError("the FFT size must be 128, 256, 512 or 1024, with a window")
+        if self.fft_size % self.hop or self.hop == self.fft_size or self.hop < 16:
+            raise ValueError("the hop must be the FFT size over 2, 4, 8, ..., and at least 16")
         return self
 
     @property
-    def bins(self) -> int:
-        return self.fft_size // 2 + 1
-
-    @property
-    def delay(self) -> int:
-        """Samples by which the output stream trails the input stream."""
-        return self.fft_size - self.hop
-
-    @property
-    def frame_seconds(self) -> float:
-        return self.hop / self.sample_rate
-
-    @property
-    def algorithmic_latency_ms(self) -> float:
-        """The delay, plus the wait for one hop of input."""
-        return 1000 * self.fft_size / self.sample_rate
-
-    def analysis_window(self) -> np.ndarray:
-        hann = 0.5 - 0.5 * np.cos(2 * np.pi * np.arange(self.fft_size) / self.fft_size)
-        return np.sqrt(hann) if self.window == "sqrt-hann" else hann
-
-    def synthesis_window(self) -> np.ndarray:
-        """Scaled so that overlap-add undoes the analysis, as `torch.istft` does."""
-        window = self.analysis_window()
-        overlap = (window**2).reshape(-1, self.hop).sum(axis=0)
-        return window / np.resize(overlap, self.fft_size)
-
-    def spectra(self, samples: np.ndarray) -> np.ndarray:
-        """The spectrum of every whole frame in `samples` (..., time), with no padding."""
-        frames = np.lib.stride_tricks.sliding_window_view(samples, self.fft_size, axis=-1)
-        return np.asarray(scipy.fft.rfft(frames[..., :: self.hop, :] * self.analysis_window().astype("f4")))
+    def stages(self) -> int:
+        return 1
 
     def compress(self, spectra: np.ndarray) -> np.ndarray:
         return (np.abs(spectra) + 1e-9) ** self.compression
@@ -96,28 +68,76 @@ class FrontEnd(BaseModel):
         levels = self.level.follow(compressed.mean(axis=-1), level)
         return np.minimum(compressed / levels[..., None], self.feature_limit), levels[..., -1]
 
+    def enhancer(self, networks: Sequence[Network]) -> Enhancer:
+        """A fresh stream."""
+        level: np.ndarray | float = 0.0
 
-class FloatFrameLoop:
-    """The frame loop in floating point. `masks_for` maps (frames, bins) features to masks and keeps state."""
+        def enhance(frames: np.ndarray) -> np.ndarray:
+            nonlocal level
+            spectra = np.asarray(scipy.fft.rfft(frames))
+            features, level = self.features(spectra, level)
+            return np.asarray(scipy.fft.irfft(spectra * networks[0](features)))
 
-    def __init__(self, front_end: FrontEnd, masks_for: Callable[[np.ndarray], np.ndarray]) -> None:
-        self.front_end = front_end
-        self._masks_for = masks_for
-        self._history = np.zeros(front_end.delay, np.float32)
-        self._overlap = np.zeros(front_end.delay, np.float32)
-        self._level: np.ndarray | float = 0.0
+        return enhance
 
-    def __call__(self, samples: np.ndarray) -> np.ndarray:
-        """Process a whole number of hops. The output trails the input by `front_end.delay`."""
-        front_end, count = self.front_end, len(samples)
-        joined = np.concatenate([self._history, samples])
-        self._history = joined[count:]
-        spectra = front_end.spectra(joined)
-        features, self._level = front_end.features(spectra, self._level)
-        frames = np.asarray(scipy.fft.irfft(spectra * self._masks_for(features)))
-        frames *= front_end.synthesis_window()
-        output = np.concatenate([self._overlap, np.zeros(count, np.float32)])
-        for start in range(0, front_end.fft_size, front_end.hop):
-            output[start : start + count] += frames[:, start : start + front_end.hop].ravel()
-        self._overlap = output[count:]
-        return output[:count]
+
+class PlainFrontEnd(Framing):
+    """A user's own model's: nothing but the frame, its spectrum or its magnitudes, with full scale at 1.
+
+    A second stage takes the first one's frame of samples, and gives another.
+    """
+
+    io: Io
+    stages: Literal[1, 2] = 1
+
+    @model_validator(mode="after")
+    def _can_run(self) -> Self:
+        multiple = 8 if self.io == "waveform" else 16
+        if not (2 * multiple <= self.fft_size <= LARGEST_FRAME and self.fft_size % multiple == 0):
+            raise ValueError(
+                f"the frame (--fft) must be a multiple of {multiple}, from {2 * multiple} to {LARGEST_FRAME}"
+            )
+        if self.io != "waveform" and 30**12 % self.fft_size:
+            raise ValueError("the FFT size must have no prime factor but 2, 3 and 5")
+        if self.hop % 8 or self.hop > self.fft_size:
+            raise ValueError("the hop must be a multiple of 8, and no longer than the frame")
+        if self.window_overlap().min() < 0.25:
+            raise ValueError(f"with a {self.window} window, frames must overlap by more than this hop lets them")
+        return self
+
+    @property
+    def port_shapes(self) -> list[tuple[int, ...]]:
+        """What each stage takes, and gives."""
+        first = {"complex": (self.bins, 2), "mask": (self.bins,), "waveform": (self.fft_size,)}[self.io]
+        return [first, (self.fft_size,)][: self.stages]
+
+    def synthesis_window(self) -> np.ndarray:
+        """A second stage has learnt its own, as DTLN's has."""
+        return np.ones(self.fft_size) if self.stages == 2 else super().synthesis_window()
+
+    def enhancer(self, networks: Sequence[Network]) -> Enhancer:
+        """A complex frame is (bins, 2)."""
+
+        def enhance(frames: np.ndarray) -> np.ndarray:
+            if self.io == "waveform":
+                frames = networks[0](frames)
+            else:
+                spectra = np.asarray(scipy.fft.rfft(frames))
+                if self.io == "mask":
+                    spectra = spectra * networks[0](np.abs(spectra))
+                else:
+                    spectra = networks[0](np.stack([np.real(spectra), np.imag(spectra)], -1)) @ np.array(
+                        [1, 1j], np.complex64
+                    )
+                frames = np.asarray(scipy.fft.irfft(spectra))
+            return networks[1](frames) if self.stages == 2 else frames
+
+        return enhance
+
+
+AnyFrontEnd = FrontEnd | PlainFrontEnd
+
+
+def is_planar(shape: tuple[int, ...]) -> bool:
+    """Whether a complex port holds all its real parts first."""
+    return next(length for length in shape if length > 1) == 2

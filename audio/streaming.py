@@ -11,7 +11,7 @@ import soxr
 from ..core.atomic import replacing
 from ..core.errors import InputError, ToolError
 from .files import FINE_SUBTYPES, open_audio, raw_name, read_blocks, to_pcm
-from .frontend import FrontEnd
+from .framing import Framing
 
 FrameLoop = Callable[[np.ndarray], np.ndarray]
 """Takes whole hops and gives as many samples, late by the front end's delay. It keeps its state between calls."""
@@ -20,12 +20,12 @@ SIGNATURE = "Enhanced by Stapes"
 CONTAINERS = {".opus": ("OGG", "OPUS"), ".aif": ("AIFF", None)}
 
 
-def enhance_samples(samples: np.ndarray, loop: FrameLoop, front_end: FrontEnd) -> np.ndarray:
+def enhance_samples(samples: np.ndarray, loop: FrameLoop, front_end: Framing) -> np.ndarray:
     """Mono audio at the front end's rate."""
     return np.concatenate(list(_aligned([samples[:, None]], [loop], front_end)))[:, 0]
 
 
-def _aligned(blocks: Iterable[np.ndarray], loops: list[FrameLoop], front_end: FrontEnd) -> Iterator[np.ndarray]:
+def _aligned(blocks: Iterable[np.ndarray], loops: list[FrameLoop], front_end: Framing) -> Iterator[np.ndarray]:
     """Each channel through its own loop, with the delay taken out and the length kept."""
     pending, to_skip = np.zeros((0, len(loops)), np.float32), front_end.delay
 
@@ -40,8 +40,9 @@ def _aligned(blocks: Iterable[np.ndarray], loops: list[FrameLoop], front_end: Fr
         if ready := len(pending) // front_end.hop * front_end.hop:
             yield process(pending[:ready], ready)
             pending = pending[ready:]
-    flush = -len(pending) % front_end.hop + front_end.delay
-    yield process(np.pad(pending, ((0, flush), (0, 0))), len(pending) + front_end.delay)
+    wanted = len(pending) + front_end.delay
+    whole = max(1, -(-wanted // front_end.hop)) * front_end.hop
+    yield process(np.pad(pending, ((0, whole - len(pending)), (0, 0))), wanted)
 
 
 def _resampled(blocks: Iterable[np.ndarray], source_rate: int, rate: int, channels: int) -> Iterator[np.ndarray]:
@@ -63,7 +64,7 @@ def was_written_by_stapes(path: Path) -> bool:
         return False
 
 
-def enhance_file(source: Path, target: Path, new_loop: Callable[[], FrameLoop], front_end: FrontEnd) -> None:
+def enhance_file(source: Path, target: Path, new_loop: Callable[[], FrameLoop], front_end: Framing) -> None:
     """Block by block, so that memory does not grow with the file."""
     with open_audio(source) as audio, replacing(target) as draft, _open_output(draft, target, audio) as output:
         rate, channels = audio.samplerate, audio.channels

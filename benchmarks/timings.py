@@ -14,7 +14,7 @@ import soundfile
 from ai_edge_litert.interpreter import Interpreter
 from stapes import pipeline
 from stapes.codegen.library import generate_library
-from stapes.export.float_runtime import open_session
+from stapes.export.onnx_file import open_session
 from stapes.export.onnx_writer import write_onnx
 from stapes.firmware_harness.host import HostFirmware, host_instruction_set
 from stapes.pipeline.measuring import DEMO_CLIP

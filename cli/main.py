@@ -10,10 +10,12 @@ import typer
 
 from .. import pipeline
 from ..core.errors import InputError, StapesError, ToolError
+from .options import QUANTIZING, with_settings
 from .terminal import progress_bars, say, show
 
 if TYPE_CHECKING:
     from ..pipeline.report import Report
+    from ..pipeline.settings import Settings
     from ..training.validation import Validation
 
 app = typer.Typer(
@@ -23,19 +25,6 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
-MODEL_HELP = "A bundled name, a checkpoint, an .onnx or .tflite file, or a folder that Stapes wrote."
-Model = Annotated[str, typer.Argument(help=MODEL_HELP)]
-OptionalModel = Annotated[str | None, typer.Argument(help=f"{MODEL_HELP} [default: conv-fsenet]")]
-Device = Annotated[str | None, typer.Option(help="A part, a bare core or a TOML file. [default: stm32h743]")]
-Widths = Annotated[
-    list[float] | None, typer.Option("--width", metavar="W", help="A width to keep; repeat it for more. [default: all]")
-]
-Width = Annotated[float | None, typer.Option(help="[default: the widest]")]
-Calib = Annotated[Path | None, typer.Option(help="Noisy recordings to calibrate on. [default: bundled audio]")]
-Clean = Annotated[Path | None, typer.Option(help="Clean references, for scoring only.")]
-Noisy = Annotated[Path | None, typer.Option(help="Their noisy versions. [default: bundled demo audio]")]
-Out = Annotated[Path | None, typer.Option(help="The output folder. [default: stapes-out]")]
-Config = Annotated[Path | None, typer.Option(help="Settings, which flags override. [default: stapes.toml]")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON in place of tables.")]
 
 
@@ -56,73 +45,52 @@ def _conclude(report: "Report", as_json: bool = False, with_layers: bool = False
 
 
 @app.command()
-def deploy(
-    model: OptionalModel = None,
-    device: Device = None,
-    widths: Widths = None,
-    calib: Calib = None,
-    clean: Clean = None,
-    noisy: Noisy = None,
-    out: Out = None,
-    config: Config = None,
-) -> None:
+@with_settings("device", "widths", "clean", "noisy", "out", *QUANTIZING)
+def deploy(settings: "Settings") -> None:
     """The main job: every stage for every width, then a verdict."""
-    settings = pipeline.Settings.load(
-        config, model=model, device=device, widths=widths, calib=calib, clean=clean, noisy=noisy, out=out
-    )
     with progress_bars() as progress:
         report = pipeline.deploy(settings, progress)
     say([f"Wrote {settings.out}: the C library is in firmware/, and the report is report.html.", ""])
     _conclude(report)
 
 
-def _write_stage(stage: str, config: Path | None, **flags: Any) -> None:
+def _write_stage(stage: str, settings: "Settings") -> None:
     with progress_bars() as progress:
-        folder = getattr(pipeline, stage)(pipeline.Settings.load(config, **flags), progress)
+        folder = getattr(pipeline, stage)(settings, progress)
     say([f"Wrote {folder}."])
 
 
 @app.command()
-def export(model: OptionalModel = None, widths: Widths = None, out: Out = None, config: Config = None) -> None:
+@with_settings("widths", "out")
+def export(settings: "Settings") -> None:
     """Write each width as a float streaming step, in ONNX and TFLite."""
-    _write_stage("export", config, model=model, widths=widths, out=out)
+    _write_stage("export", settings)
 
 
 @app.command()
-def quantize(
-    model: OptionalModel = None, widths: Widths = None, calib: Calib = None, out: Out = None, config: Config = None
-) -> None:
-    """Export, then write each width in int8."""
-    _write_stage("quantize", config, model=model, widths=widths, calib=calib, out=out)
+@with_settings("widths", "out", *QUANTIZING)
+def quantize(settings: "Settings") -> None:
+    """Export, then write each width quantized."""
+    _write_stage("quantize", settings)
 
 
 @app.command("compile")
-def compile_firmware(
-    model: OptionalModel = None,
-    device: Device = None,
-    widths: Widths = None,
-    calib: Calib = None,
-    out: Out = None,
-    config: Config = None,
-) -> None:
+@with_settings("device", "widths", "out", *QUANTIZING)
+def compile_firmware(settings: "Settings") -> None:
     """Quantize, then write the C library for the device's core."""
-    _write_stage("compile_firmware", config, model=model, device=device, widths=widths, calib=calib, out=out)
+    _write_stage("compile_firmware", settings)
 
 
 @app.command()
+@with_settings("device", "widths", *QUANTIZING)
 def profile(
-    model: OptionalModel = None,
-    device: Device = None,
-    widths: Widths = None,
-    calib: Calib = None,
+    settings: "Settings",
     function: Annotated[
         str | None, typer.Option(help="Take MODEL as an ELF file, and profile one call of this function.")
     ] = None,
     as_json: Json = False,
-    config: Config = None,
 ) -> None:
-    """Show time, memory and MACs on the device, in total and by layer."""
-    settings = pipeline.Settings.load(config, model=model, device=device, widths=widths, calib=calib)
+    """Show time, memory, MACs and error on the device, in total and by layer."""
     if function is None:
         if Path(settings.model).suffix.lower() in (".elf", ".axf"):
             raise InputError(f"say which function of {settings.model} to profile, with --function")
@@ -140,59 +108,40 @@ def profile(
 
 
 @app.command()
+@with_settings("device", "width", *QUANTIZING, needs_model=True)
 def run(
-    model: Model,
+    settings: "Settings",
     inputs: Annotated[Path, typer.Option(help="An .npz file with an array of frames for each input tensor.")],
     outputs: Annotated[Path, typer.Option(help="The .npz file to write.")],
-    device: Device = None,
-    width: Width = None,
-    calib: Calib = None,
-    config: Config = None,
 ) -> None:
     """Send raw tensors through the network's firmware."""
     with progress_bars() as progress:
-        pipeline.run_files(
-            pipeline.Settings.load(config, model=model, device=device, widths=width, calib=calib),
-            inputs,
-            outputs,
-            progress,
-        )
+        pipeline.run_files(settings, inputs, outputs, progress)
     say([f"Wrote {outputs}."])
 
 
 @app.command()
+@with_settings("width", *QUANTIZING, needs_model=True)
 def enhance(
-    model: Model,
+    settings: "Settings",
     source: Annotated[Path, typer.Argument(metavar="IN", help="An audio file, or a folder of them.")],
     target: Annotated[Path, typer.Argument(metavar="OUT", help="The file or folder to write.")],
-    width: Width = None,
     runtime: Annotated[
         Runtime, typer.Option(help="The firmware gives what the device plays, bit for bit.")
     ] = Runtime.firmware,
-    calib: Calib = None,
-    config: Config = None,
 ) -> None:
     """Enhance a file or a folder. Names, length and timing are kept."""
-    settings = pipeline.Settings.load(config, model=model, widths=width, calib=calib)
     with progress_bars() as progress:
         written = pipeline.enhance(settings, source, target, runtime.value, progress)
     say([f"Wrote {written[0]}." if len(written) == 1 else f"Wrote {len(written)} files in {target}."])
 
 
 @app.command()
-def evaluate(
-    model: OptionalModel = None,
-    clean: Clean = None,
-    noisy: Noisy = None,
-    widths: Widths = None,
-    calib: Calib = None,
-    as_json: Json = False,
-    config: Config = None,
-) -> None:
-    """Score PESQ, ESTOI, SI-SDR and SI-SIR, float beside int8."""
+@with_settings("clean", "noisy", "widths", *QUANTIZING)
+def evaluate(settings: "Settings", as_json: Json = False) -> None:
+    """Score PESQ, ESTOI, SI-SDR and SI-SIR, float beside quantized."""
     from ..pipeline.tables import quality_table
 
-    settings = pipeline.Settings.load(config, model=model, clean=clean, noisy=noisy, widths=widths, calib=calib)
     with progress_bars() as progress:
         evaluation = pipeline.evaluate(settings, progress)
     if as_json:

@@ -1,4 +1,4 @@
-"""TFLM's int8 addition and subtraction, and a cheaper formula that is proved to give the same results."""
+"""TFLM's addition and subtraction, and cheaper formulas that are proved to give the same results."""
 
 import functools
 import itertools
@@ -10,7 +10,7 @@ from ..graph.ir import Node
 from .fixed_point import Multiplier, code_range
 from .tables import CODES
 
-HEADROOM_BITS = 20
+HEADROOM_BITS = {"int8": 20, "int16": 15}
 SEARCH_RADIUS = 2
 
 
@@ -28,31 +28,43 @@ class Addition(NamedTuple):
     zero_points: tuple[int, int, int]
     multipliers: tuple[Multiplier, Multiplier, Multiplier]
     limits: tuple[int, int]
+    headroom: int
 
     @classmethod
     def of(cls, node: Node) -> "Addition":
         a, b, output = (tensor.quant for tensor in (*node.inputs, node.output))
         # TFLM divides the scales in double precision to add, but in single precision to subtract.
         real = np.float64 if node.op == "add" else np.float32
-        common = real(2 * max(a.scale, b.scale))
-        ratios = real(a.scale) / common, real(b.scale) / common, common / real(2**HEADROOM_BITS * output.scale)
+        common, headroom = real(2 * max(a.scale, b.scale)), HEADROOM_BITS[node.output.dtype]
+        ratios = real(a.scale) / common, real(b.scale) / common, common / real(2**headroom * output.scale)
         return cls(
             1 if node.op == "add" else -1,
             (a.zero_point, b.zero_point, output.zero_point),
             (Multiplier.of(ratios[0]), Multiplier.of(ratios[1]), Multiplier.of(ratios[2])),
             code_range(node.output, node.activation),
+            headroom,
         )
 
     def every_result(self) -> np.ndarray:
-        a, b = (self.multipliers[side].apply(CODES - self.zero_points[side] << HEADROOM_BITS) for side in (0, 1))
+        a, b = (self.multipliers[side].apply(CODES - self.zero_points[side] << self.headroom) for side in (0, 1))
         return np.clip(self.multipliers[2].apply(a[:, None] + self.sign * b) + self.zero_points[2], *self.limits)
+
+
+def shifted_form(addition: Addition) -> tuple[int, int, int] | None:
+    """Between powers of two only the last rescaling rounds. Gives each input's left shift, and that right shift."""
+    a, b, output = (each.shift - 1 for each in addition.multipliers)
+    spare = addition.headroom + min(a, b)
+    if not all(each.is_power_of_two for each in addition.multipliers) or spare < 1 or output >= 0:
+        return None
+    right = max(0, -spare - output)
+    return a + addition.headroom + output + right, b + addition.headroom + output + right, right
 
 
 @functools.lru_cache(maxsize=1024)
 def linear_form(addition: Addition) -> LinearForm | None:
-    """Two multiply-adds that match TFLM's three rescalings on all 65,536 pairs of inputs, if there are any."""
+    """Two multiply-adds that match TFLM's three rescalings on all pairs of int8 inputs, if there are any."""
     a, b, output = (each.mantissa * 2.0 ** (each.shift - 31) for each in addition.multipliers)
-    gains = np.array([a, b * addition.sign]) * output * 2**HEADROOM_BITS
+    gains = np.array([a, b * addition.sign]) * output * 2**addition.headroom
     shift = min(23, int(np.log2(2**31 / (256 * np.abs(gains).sum() + 130))))
     if shift < 1:
         return None

@@ -57,9 +57,20 @@ def digit(number: str, divisor: int, base: int, stop: int) -> str:
     return number + (f" / {divisor}" if divisor > 1 else "") + (f" % {base}" if divisor * base < stop else "")
 
 
+def c_type(dtype: str) -> str:
+    return "float" if dtype == "float32" else f"{dtype}_t"
+
+
+def real_literal(value: float | np.floating) -> str:
+    """The shortest text that reads back as the same float. C99 has no literal for infinity."""
+    return f"{np.nan_to_num(np.float32(value))!s}f"
+
+
 def array_body(values: np.ndarray) -> str:
     flat = values.ravel().tolist()
-    if values.dtype == np.uint32:
+    if values.dtype == np.float32:
+        items, per_line = list(map(real_literal, flat)), 6
+    elif values.dtype == np.uint32:
         items, per_line = [f"0x{value:08x}" for value in flat], 8
     else:
         items, per_line = list(map(str, flat)), {1: 16, 2: 12, 4: 8}[values.itemsize]
@@ -134,7 +145,8 @@ def _templates() -> jinja2.Environment:
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
-    environment.filters.update(array_body=array_body, comment_text=comment_text, wrap_arguments=wrap_arguments)
+    filters = array_body, c_type, comment_text, real_literal, wrap_arguments
+    environment.filters.update({each.__name__: each for each in filters})
     return environment
 
 

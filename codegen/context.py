@@ -9,7 +9,7 @@ import numpy as np
 
 from ..graph.ir import Tensor
 from . import InstructionSet
-from .c_text import Code, identifier, render, round_up, total
+from .c_text import Code, c_type, identifier, render, round_up, total
 
 OVERREAD_BYTES = 16
 """Vector loads may read this far past their last value, so every array ends in as much padding."""
@@ -59,6 +59,10 @@ Operand = Tensor | tuple[Tensor, int]
 """A tensor, or one row of a delay line's window."""
 
 
+def element_type(operand: Operand) -> str:
+    return c_type((operand if isinstance(operand, Tensor) else operand[0]).dtype)
+
+
 @dataclass
 class Function:
     """One layer's C function while it is written. Its operands become pointer parameters."""
@@ -90,7 +94,7 @@ class Function:
         array = self.shared.constant(f"{self.name}_{role}", values, read_at_once)
         if array not in self._constants:
             self._constants[array] = local = _numbered(role, list(self._constants.values()))
-            self.code.declare(f"const {values.dtype.name}_t *{local} = {array};")
+            self.code.declare(f"const {c_type(values.dtype.name)} *{local} = {array};")
         return self._constants[array]
 
     @property
@@ -131,8 +135,8 @@ class Function:
 
     def parameters(self) -> list[str]:
         return [
-            *(f"int8_t *restrict {name}" for name in self.outputs.values()),
-            *(f"const int8_t *{name}" for name in self.inputs.values()),
+            *(f"{element_type(tensor)} *restrict {name}" for tensor, name in self.outputs.items()),
+            *(f"const {element_type(operand)} *{name}" for operand, name in self.inputs.items()),
             *(["int8_t *restrict scratch"] if self.scratch_bytes else []),
         ]
 

@@ -6,24 +6,42 @@ from collections.abc import Callable
 import numpy as np
 
 from .c_text import times, total
-from .context import Function
+from .context import Function, element_type
+from .epilogue import finish
 from .fusion import Layer
-from .loops import SUMS_AT_ONCE, batches, lanes
+from .loops import SUMS_AT_ONCE, batches, blocks, lanes
 from .matrix import Matrix, matrix_for
-from .pointwise import finish, requantized_channels
+from .matrix_16 import BLOCK_ROWS, Matrix16
+from .pointwise import requantized_channels
 from .window import Grid, Window, pixel_at
+
+
+def _matrix(function: Function, layer: Layer, name: str, rows: np.ndarray, vectors: int) -> Matrix | Matrix16:
+    source, _, bias = layer.head.inputs
+    if source.dtype == "int16":
+        return Matrix16(function, name, rows, bias.values, vectors)
+    return matrix_for(function, name, rows, bias.values, source, vectors)
 
 
 def _each_vector(
     function: Function,
     layer: Layer,
-    matrix: Matrix,
+    matrix: Matrix | Matrix16,
     count: int,
     find: Callable[[str, str], str],
     place: Callable[[str], str],
 ) -> None:
     """`find` gives a vector's address from its number and side, and `place` gives its row of the output."""
-    code, together = function.code, matrix.vectors_at_once
+    code = function.code
+    if isinstance(matrix, Matrix16):
+        with code.loop("pixel", count) as pixel:
+            vector, row = code.named("vector", find(pixel, "0"), "const int16_t *"), code.named("row", place(pixel))
+            for block in blocks(function, matrix.rows, BLOCK_ROWS):
+                sums = matrix.multiply(vector, block)
+                for at in lanes(function, block):
+                    finish(function, layer, row, at, requantized_channels(function, layer.head, sums, at.column))
+        return
+    together = matrix.vectors_at_once
     with code.loop("next" if count % together else "pixel", count, together) as pixel:
         # An odd one out is paired with the one before it, which is then stored twice.
         pixel = code.named("pixel", f"smaller(next, {count - together})") if count % together else pixel
@@ -41,10 +59,10 @@ def _each_vector(
 
 
 def write_dense(function: Function, layer: Layer) -> None:
-    source, weights, bias = layer.head.inputs
+    source, weights, _ = layer.head.inputs
     rows = weights.values.reshape(weights.shape[0], -1)
     count, columns = source.size // rows.shape[1], rows.shape[1]
-    matrix = matrix_for(function, weights.name, rows, bias.values, source, count)
+    matrix = _matrix(function, layer, weights.name, rows, count)
     _each_vector(function, layer, matrix, count, lambda at, _: total(function.reads(source), times(at, columns)), str)
 
 
@@ -79,7 +97,8 @@ def write_transposed_conv(function: Function, layer: Layer) -> None:
 
 def _convolve(function: Function, layer: Layer, window: Window, name: str, weights: np.ndarray) -> None:
     rows, runs, code = weights.reshape(len(weights), -1), window.runs(), function.code
-    matrix = matrix_for(function, name, rows, layer.head.inputs[2].values, window.image, window.pixels)
+    matrix = _matrix(function, layer, name, rows, window.pixels)
+    itemsize = window.image.itemsize
 
     def gather(number: str, side: str) -> str:
         pixel = pixel_at(function, window, number)
@@ -87,12 +106,13 @@ def _convolve(function: Function, layer: Layer, window: Window, name: str, weigh
             return pixel.address(runs[0])
         patch, size = matrix.patch(side), matrix.columns // len(runs)
         if len(runs) == 1:
-            return code.named("run", f"find_run({patch}, {pixel.padded_run(runs[0])})", "const int8_t *")
+            found = f"find_run({patch}, {pixel.padded_run(runs[0])})"
+            return code.named("run", found, f"const {element_type(window.image)} *")
         for index, run in enumerate(runs):
             if window.is_padded:
                 code.line(f"copy_run({total(patch, index * size)}, {pixel.padded_run(run)});")
             else:
-                code.line(f"copy_bytes({total(patch, index * size)}, {pixel.address(run)}, {size});")
+                code.line(f"copy_bytes({total(patch, index * size)}, {pixel.address(run)}, {size * itemsize});")
         return patch
 
     _each_vector(function, layer, matrix, window.pixels, gather, window.output_index)

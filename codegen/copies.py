@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from ..graph.ir import Node, Tensor
-from .c_text import times, total
+from .c_text import real_literal, times, total
 from .context import Function
 
 
@@ -30,7 +30,7 @@ class Copy:
     axes: tuple[Axis, ...]
     source_start: int = 0
     target_start: int = 0
-    fill: int | None = None
+    fill: float | None = None
 
     @classmethod
     def whole(cls, name: str, source: Tensor, target: Tensor) -> "Copy":
@@ -38,7 +38,7 @@ class Copy:
 
     @property
     def merged_axes(self) -> list[Axis]:
-        """Outermost first. The last is contiguous on both sides, if only one byte long."""
+        """Outermost first. The last is contiguous on both sides, if only one value long."""
         merged = [Axis(1, 1, 1)]
         for axis in reversed(self.axes):
             inner = merged[0]
@@ -83,8 +83,12 @@ def copies_for(node: Node) -> list[Copy]:
 
 def write_copy(function: Function, copy: Copy) -> None:
     target, source = function.writes(copy.target), function.reads(copy.source)
-    if copy.fill is not None:
-        function.code.line(f"fill_bytes({target}, {copy.fill}, {copy.target.size});")
+    if copy.fill is not None and (copy.fill == 0 or copy.target.dtype == "int8"):
+        function.code.line(f"fill_bytes({target}, {int(copy.fill)}, {copy.target.nbytes});")
+    elif copy.fill is not None:
+        store, value = ("put_int16", copy.fill) if copy.target.quantization else ("store_real", real_literal(copy.fill))
+        with function.code.loop("i", copy.target.size) as index:
+            function.code.line(f"{store}({total(target, index)}, {value});")
     *outer, inner = copy.merged_axes
     with ExitStack() as loops:
         indices = [
@@ -96,4 +100,4 @@ def write_copy(function: Function, copy: Copy) -> None:
         origin = total(
             source, copy.source_start, *(times(at, axis.source_stride) for at, axis in zip(indices, outer, strict=True))
         )
-        function.code.line(f"copy_bytes({to}, {origin}, {inner.length});")
+        function.code.line(f"copy_bytes({to}, {origin}, {inner.length * copy.target.itemsize});")

@@ -3,10 +3,11 @@
 import numpy as np
 
 from .c_text import digit, times, total
-from .context import Function
+from .context import Function, element_type
+from .epilogue import finish
 from .fusion import Layer
-from .loops import Batch, batches, lanes
-from .pointwise import finish, requantized_channels
+from .loops import Batch, batches, lanes, load
+from .pointwise import requantized_channels
 from .window import Pixel, Window, pixel_at
 
 # Arm's kernels take this many channels at once, and their taps in twos.
@@ -22,7 +23,7 @@ def write_depthwise(function: Function, layer: Layer) -> None:
     window, channels = Window.of(node, weights.shape[1:3], source in function.delay_windows), weights.shape[-1]
     taps = weights.values.reshape(-1, channels)
     stored = function.shared.widest(weights.name, taps)
-    group = GROUP_CHANNELS.get(function.shared.instruction_set, 1)
+    group = GROUP_CHANNELS.get(function.shared.instruction_set, 1) if source.dtype == "int8" else 1
     # Two products of -128 and -128 would overflow Helium's 16-bit lanes. TFLite forbids that weight.
     is_grouped = group > 1 and len(taps) > 1 and stored.shape[1] > group // 2 and stored.min() > -128
     folded = bias.values - source.quant.zero_point * taps.sum(axis=0, dtype=np.int64)
@@ -40,21 +41,23 @@ def write_depthwise(function: Function, layer: Layer) -> None:
         for at in lanes(function, Batch.whole(channels)):
             code.line(f"lanes sum = load_i32({biases} + i);")
             for tap, place in enumerate(places):
-                value, weight = total(*place, "i"), total(table, "i", tap * stored.shape[1])
-                code.line(f"sum = add(sum, mul(load_i8({value}), load_i8({weight})));")
+                value, weight = load(source, *place, "i"), total(table, "i", tap * stored.shape[1])
+                code.line(f"sum = add(sum, mul({value}, load_i8({weight})));")
             finish(function, layer, number, at, requantized_channels(function, node, "sum", "i"))
 
 
 def _tap_places(pixel: Pixel) -> list[Place]:
     function, window, places = pixel.function, pixel.window, list[Place]()
-    taps = window.kernel[0] * window.kernel[1]
-    spare = function.scratch("spare", taps * window.channels) if window.is_padded else None
+    taps, element = window.kernel[0] * window.kernel[1], element_type(window.image)
+    spare = (
+        function.scratch("spare", taps * window.channels * window.image.itemsize, element) if window.is_padded else None
+    )
     for index, run in enumerate(window.runs()):
         if spare is None:
             address = pixel.address(run)
         else:
             address = f"find_run({total(spare, len(places) * window.channels)}, {pixel.padded_run(run)})"
-        pointer = function.code.named(f"run{index}", address, "const int8_t *")
+        pointer = function.code.named(f"run{index}", address, f"const {element} *")
         places += [(pointer, x * window.channels) for x in range(run.pixels)]
     return places
 

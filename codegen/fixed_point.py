@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..graph.ir import ACTIVATION_RANGES, Tensor
+from ..graph.ir import ACTIVATION_RANGES, CODE_LIMITS, Tensor
 
 INT32_MAX = 2**31 - 1
 
@@ -42,13 +42,23 @@ class Multiplier(NamedTuple):
         shifted = (x.astype(np.int64) << max(self.shift, 0)).astype(np.int32).astype(np.int64)
         return divide_by_power_of_two(doubling_high(shifted, self.mantissa), max(-self.shift, 0))
 
+    @property
+    def is_power_of_two(self) -> bool:
+        return self.mantissa == 2**30
+
+    @property
+    def short_mantissa(self) -> int:
+        """The 15 bits that TFLM keeps when it scales a 64-bit sum."""
+        return min(self.mantissa + 2**15 >> 16, 2**15 - 1)
+
     def __str__(self) -> str:
         return f"{self.mantissa}, {self.shift}"
 
 
 def code_range(output: Tensor, activation: str) -> tuple[int, int]:
-    """The int8 codes that `activation` lets through."""
+    """The codes that `activation` lets through."""
     scale, zero_point = output.quant.scales[0], output.quant.zero_point
-    steps = np.clip(np.array(ACTIVATION_RANGES[activation], np.float32) / scale, -256, 256)
+    steps = np.clip(np.array(ACTIVATION_RANGES[activation], np.float32) / scale, -(2**16), 2**16)
     low, high = (zero_point + round_half_away(float(end)) for end in steps)
-    return max(low, -128), min(high, 127)
+    lowest, highest = CODE_LIMITS[output.dtype]
+    return max(low, lowest), min(high, highest)

@@ -3,10 +3,12 @@
 from dataclasses import dataclass, field
 
 from ..graph.ir import MOVING_OPS, Graph, Node, Tensor
+from ..graph.loops import LOOP_OPS
 from .broadcast import longest_row, row_access
+from .reals import FORMULAS
 from .tables import TABLE_OPS
 
-POINTWISE_OPS = frozenset({"add", "sub", "mul", "div", "maximum", "minimum", "prelu", "squared_difference", *TABLE_OPS})
+POINTWISE_OPS = frozenset({"squared_difference", *FORMULAS, *TABLE_OPS})
 
 
 @dataclass(eq=False)
@@ -58,13 +60,13 @@ def fuse(graph: Graph) -> list[Layer]:
 def _row_length(node: Node) -> int | None:
     if node.op in POINTWISE_OPS:
         return longest_row([tensor.shape for tensor in node.inputs], node.output.shape)
-    return None if node.op in (*MOVING_OPS, "lstm") else node.output.shape[-1]
+    return None if node.op in (*MOVING_OPS, *LOOP_OPS, "lstm") else node.output.shape[-1]
 
 
 def _can_join(layer: Layer, node: Node, made_inside: list[bool]) -> bool:
     if node.op not in POINTWISE_OPS or layer.row_length is None or node.output.size != layer.head.output.size:
         return False
-    return all(
+    return node.is_float == layer.head.is_float and all(
         inside or row_access(tensor.shape, node.output.shape, layer.row_length) is not None
         for tensor, inside in zip(node.inputs, made_inside, strict=True)
     )

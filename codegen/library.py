@@ -4,12 +4,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal
 
-from ..audio.frontend import FrontEnd
-from ..core.errors import InputError
+from ..audio.frontend import AnyFrontEnd
 from ..graph.ir import Graph
 from . import InstructionSet
 from .c_text import render
-from .front_end import IntegerFrontEnd
+from .front_end import integer_front_end
 from .network import Network
 
 NAME = "stapes"
@@ -19,7 +18,7 @@ NAME = "stapes"
 class Library:
     files: dict[str, str]
     network: Network
-    front_end: FrontEnd | None
+    front_end: AnyFrontEnd | None
     # Which of the frame loop's two entries a harness should drive.
     pcm_bits: Literal[16, 32] = 16
 
@@ -32,17 +31,17 @@ class Library:
 
 
 def generate_library(
-    graphs: Mapping[str, Graph], front_end: FrontEnd | None, instruction_set: InstructionSet
+    graphs: Mapping[str, Graph], front_end: AnyFrontEnd | None, instruction_set: InstructionSet
 ) -> Library:
-    """`graphs` holds the int8 widths by name, widest first."""
-    network = Network(graphs, instruction_set)
+    """`graphs` holds the quantized widths by name, widest first."""
+    network = Network(graphs, instruction_set, front_end.stages if front_end else 1)
     values = {"name": NAME, "network": network, "instruction_set": instruction_set}
     templates = {f"{NAME}_{part}": part for part in ("network.h", "network.c", "weights.h", "kernels.h", "lanes.h")}
+    if network.has_reals:
+        templates[f"{NAME}_reals.h"] = "reals.h"
     if front_end is not None:
-        widest = network.widths[0]
-        if len(widest.inputs) != 1 or len(widest.outputs) != 1:
-            raise InputError("with a front end, a network has one input and one output besides its state")
-        values["front"] = IntegerFrontEnd(front_end, widest.inputs[0].tensor, widest.outputs[0].tensor)
+        widest = next(iter(graphs.values()))
+        values["front"] = integer_front_end(front_end, widest.plain_inputs, widest.plain_outputs)
         templates |= {
             f"{NAME}.h": "api.h",
             f"{NAME}.c": "frame_loop.c",

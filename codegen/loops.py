@@ -5,12 +5,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
+from ..graph.ir import Tensor
 from .c_text import round_up, total
 from .context import Function
 
 MOST_LANES = 4
 SUMS_AT_ONCE = 128
 """Between two passes of the epilogue. They wait on the stack."""
+ACCESSORS = {"int8": "i8", "int16": "i16", "float32": "real"}
 
 
 class Batch(NamedTuple):
@@ -37,16 +39,34 @@ def batches(function: Function, row_length: int, block: int = 1, most: int = SUM
         yield Batch(first, function.code.named("count", count), row_length, round_up(size, multiple))
 
 
+def blocks(function: Function, row_length: int, block: int) -> Iterator[Batch]:
+    """Yields once for the whole blocks and once for the rest. With a fixed size, a block's sums stay in registers."""
+    whole = row_length // block * block
+    if whole > block:
+        with function.code.loop("first", whole, block) as first:
+            yield Batch(first, str(block), block, block)
+    elif whole:
+        with function.code.block(""):
+            yield Batch("0", str(block), block, block)
+    if rest := row_length - whole:
+        with function.code.block(""):
+            yield Batch(str(whole), str(rest), rest, block)
+
+
 class Lanes(NamedTuple):
     """One turn of the loop over `i`. Loads may run past the end of a row, but stores must not."""
 
     column: str
     left_in_row: str | None = None
 
-    def store(self, target: str, value: str) -> str:
+    def store(self, tensor: Tensor, target: str, value: str) -> str:
         if self.left_in_row is None:
-            return f"store_i8({total(target, self.column)}, {value});"
-        return f"store_some_i8({total(target, self.column)}, {value}, {self.left_in_row});"
+            return f"store_{ACCESSORS[tensor.dtype]}({total(target, self.column)}, {value});"
+        return f"store_some_{ACCESSORS[tensor.dtype]}({total(target, self.column)}, {value}, {self.left_in_row});"
+
+
+def load(tensor: Tensor, *address: str | int) -> str:
+    return f"load_{ACCESSORS[tensor.dtype]}({total(*address)})"
 
 
 def lanes(function: Function, batch: Batch, is_unrolled: bool = True) -> Iterator[Lanes]:

@@ -11,7 +11,7 @@ from .fixed_point import Multiplier
 from .fusion import Layer
 from .loops import Batch, batches, lanes
 from .matrix import matrix_for
-from .transcendental import sigmoid_knots
+from .squashing import squashed
 
 GATES = ("input", "forget", "candidate", "output")
 UNITS_AT_ONCE = 64
@@ -38,10 +38,8 @@ def write_lstm(function: Function, layer: Layer) -> None:
     units, time_major = node.output.shape[-1], node.attributes["time_major"]
     fed = _Side(function, x, node.inputs[1:5], [bias.values for bias in node.inputs[9:13]])
     recurrent = _Side(function, hidden, node.inputs[5:9], [np.zeros(units)] * 4)
-    function.needs("lstm.h")
-    knots = function.constant("knots", sigmoid_knots())
     output, state = function.writes(node.output), function.writes(hidden, "hidden")
-    cells = f"(int32_t *)(void *){function.writes(cell, 'cell')}"
+    cells = function.writes(cell, "cell")
     steps, sequences = x.shape[:2] if time_major else x.shape[1::-1]
     with code.loop("sequence", sequences) as sequence, code.loop("step", steps) as step:
         index = total(times(step, sequences), sequence) if time_major else total(times(sequence, steps), step)
@@ -54,19 +52,19 @@ def write_lstm(function: Function, layer: Layer) -> None:
             for number, gate in enumerate(gates):
                 first = fed.product(number, "from_input", x_vector, batch)
                 second = recurrent.product(number, "from_hidden", hidden_vector, batch)
-                squash = "tanh_16" if GATES[number] == "candidate" else "sigmoid_16"
+                squash = "tanh" if GATES[number] == "candidate" else "sigmoid"
                 # Scratch has room for whole lanes, so this loop needs no ragged end.
                 with code.block(f"for (int i = 0; i < {batch.size}; i += LANES)"):
                     code.line(f"lanes sum = clamp_16(add({first}, {second}));")
-                    code.line(f"store_i32({gate} + i, {squash}({knots}, mul(sum, splat(3))));")
+                    code.line(f"store_i32({gate} + i, {squashed(function, squash, 'mul(sum, splat(3))')});")
             code.line(f"int32_t *cells = {total(cells, times(sequence, cell.shape[1]), batch.first)};")
             for at in lanes(function, batch, is_unrolled=False):
-                _update(function, layer, gates, knots)
-                code.line(at.store(result, "new_hidden"))
+                _update(function, layer, gates)
+                code.line(at.store(node.output, result, "new_hidden"))
         code.line(f"copy_bytes({previous}, {result}, {units});")
 
 
-def _update(function: Function, layer: Layer, gates: list[str], knots: str) -> None:
+def _update(function: Function, layer: Layer, gates: list[str]) -> None:
     code, (hidden, cell) = function.code, (tensor.quant for tensor in layer.head.inputs[13:])
     remember, forget, candidate, reveal = (f"load_i32({gate} + i)" for gate in gates)
     clip = layer.head.attributes["cell_clip"]
@@ -79,6 +77,6 @@ def _update(function: Function, layer: Layer, gates: list[str], knots: str) -> N
     thirds = f"mul(new_cell, splat({3 << max(shift, 0)}))"
     if shift < 0:
         thirds = f"shift_right(add_constant({thirds}, {1 << -shift - 1}), {-shift})"
-    code.line(f"lanes shown = mul(tanh_16({knots}, {thirds}), {reveal});")
+    code.line(f"lanes shown = mul({squashed(function, 'tanh', thirds)}, {reveal});")
     to_hidden = Multiplier.of(2**-30 / hidden.scale)
     code.line(f"lanes new_hidden = clamp(requantize(shown, {to_hidden}, {hidden.zero_point}, SIGNED), -128, 127);")

@@ -1,4 +1,4 @@
-"""Compiles the widths of an int8 step graph into one C network that shares its weights and state."""
+"""Compiles the widths of a quantized step graph into one C network that shares its weights and state."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
@@ -7,15 +7,16 @@ from typing import NamedTuple
 from ..graph.ir import REDUCING_OPS, Graph, Tensor
 from ..graph.macs import node_macs
 from . import InstructionSet
-from .c_text import Code, round_up, total
-from .context import OVERREAD_BYTES, Function, Operand, Shared
+from .c_text import Code, round_up, times, total
+from .context import OVERREAD_BYTES, Function, Operand, Shared, element_type
 from .convolution import write_conv, write_dense, write_transposed_conv
 from .copies import Copy, write_copy
 from .depthwise import write_depthwise
+from .epilogue import write_pointwise
 from .fusion import POINTWISE_OPS, Layer
 from .lstm import write_lstm
+from .matmul import write_matmul
 from .memory_plan import plan_memory
-from .pointwise import write_pointwise
 from .reductions import write_pool, write_reduction
 from .schedule import Buffer, Schedule, make_schedule
 from .softmax import write_softmax
@@ -26,6 +27,7 @@ LAYER_WRITERS: dict[str, Callable[[Function, Layer], None]] = {
     "conv": write_conv,
     "depthwise": write_depthwise,
     "transposed_conv": write_transposed_conv,
+    "matmul": write_matmul,
     "lstm": write_lstm,
     **dict.fromkeys(("softmax", "log_softmax"), write_softmax),
     **dict.fromkeys(("average_pool", "max_pool"), write_pool),
@@ -62,22 +64,29 @@ class Port:
 class CompiledWidth:
     name: str
     layers: list[CompiledLayer]
-    calls: str
+    """In the order of their calls, so that those in a loop stand many times."""
+    stages: list[str]
     inputs: list[Port]
     outputs: list[Port]
     scratch_bytes: int
 
 
 class Network:
-    """`graphs` holds the widths by name, widest first."""
+    """`graphs` holds the widths by name, widest first.
 
-    def __init__(self, graphs: Mapping[str, Graph], instruction_set: InstructionSet) -> None:
-        self.shared = Shared(instruction_set)
+    With two `stages`, the first stops once the first output is ready, and only the second reads the second input.
+    """
+
+    def __init__(self, graphs: Mapping[str, Graph], instruction_set: InstructionSet, stages: int = 1) -> None:
+        self.shared, self.stages = Shared(instruction_set), stages
+        self.has_reals = any(each.dtype == "float32" for graph in graphs.values() for each in graph.tensors())
         self.state: dict[str, StateArea] = lay_out_state(list(graphs.values()))
         self.definitions: dict[Definition, CompiledLayer] = {}
         self.widths = [self._compile(name, graph) for name, graph in graphs.items()]
         self.state_bytes = max((area.end + OVERREAD_BYTES for area in self.state.values()), default=0)
         self.scratch_bytes = round_up(max(width.scratch_bytes for width in self.widths) + OVERREAD_BYTES, 4)
+        ports = (*self.widths[0].inputs, *self.widths[0].outputs)
+        self.port_type = "int8_t" if all(port.tensor.dtype == "int8" for port in ports) else "void"
         self.ring_lengths = sorted({area.rows for area in self.state.values() if area.is_ring})
 
     def _compile(self, name: str, graph: Graph) -> CompiledWidth:
@@ -88,27 +97,37 @@ class Network:
         operands = [[*function.outputs, *function.inputs] for function, _ in written]
 
         def arena_buffers(used: list[Operand] | list[Tensor]) -> list[Buffer]:
-            return [buffer for buffer, _ in map(schedule.place, used) if buffer.address is None]
+            return [at.buffer for at in map(schedule.place, used) if at.buffer.address is None]
 
         uses = [arena_buffers(used) + own for used, own in zip(operands, scratch, strict=True)]
+        for loop in schedule.loops:
+            # A loop comes round again, so all that it touches lives from its start to its end.
+            uses[loop.steps[0]] = uses[loop.steps[-1]] = [buffer for step in loop.steps for buffer in uses[step]]
         offsets = plan_memory([arena_buffers(graph.plain_inputs), *uses, arena_buffers(schedule.outputs)])
 
         def address(operand: Operand) -> str:
-            buffer, offset = schedule.place(operand)
-            return total(buffer.address, offset) if buffer.address else total("scratch", offsets[buffer] + offset)
+            buffer, offset, advance = schedule.place(operand)
+            text = total(buffer.address or "scratch", offsets.get(buffer, 0) + offset)
+            text += f" {'+' if advance > 0 else '-'} {times('turn', abs(advance))}" if advance else ""
+            if element_type(operand) == "int8_t":
+                return text
+            return f"({'const ' * text.startswith('(const')}void *)({text})"
 
         def ports(tensors: list[Tensor], holders: list[Tensor]) -> list[Port]:
             places = map(schedule.place, holders)
             return [Port(tensor, offsets[at.buffer] + at.offset) for tensor, at in zip(tensors, places, strict=True)]
 
-        calls = Code()
+        calls = []
         for (_, layer), used, own in zip(written, operands, scratch, strict=True):
             arguments = [*map(address, used), *(total("scratch", offsets[buffer]) for buffer in own)]
-            calls.line(f"{layer.function}({', '.join(arguments)});")
+            calls.append(f"{layer.function}({', '.join(arguments)});")
+        first_output = schedule.place(schedule.outputs[0]).buffer if self.stages > 1 else None
+        writers = [step for step, (each, _) in enumerate(written) if first_output in arena_buffers([*each.outputs])]
+        ends = [max(writers, default=-1) + 1] * (self.stages - 1) + [len(calls)]
         return CompiledWidth(
             name,
-            [layer for _, layer in written],
-            str(calls),
+            [written[step][1] for step in _as_executed(schedule)],
+            [_looped(calls, schedule, range(start, end)) for start, end in zip([0, *ends], ends, strict=False)],
             ports(graph.plain_inputs, graph.plain_inputs),
             ports(graph.plain_outputs, schedule.outputs),
             max(offset + buffer.size for buffer, offset in offsets.items()),
@@ -131,3 +150,23 @@ class Network:
         if definition not in self.definitions:
             self.definitions[definition] = replace(layer, function=self.shared.unique(function.name))
         return function, replace(layer, function=self.definitions[definition].function)
+
+
+def _as_executed(schedule: Schedule) -> list[int]:
+    steps = list(range(len(schedule.steps)))
+    for turns, body in reversed(schedule.loops):
+        steps[body.start : body.stop] *= turns
+    return steps
+
+
+def _looped(calls: list[str], schedule: Schedule, steps: range) -> str:
+    code, loops = Code(), {loop.steps.start: loop for loop in schedule.loops}
+    inside = {step for loop in schedule.loops for step in loop.steps}
+    for step in steps:
+        if step in loops:
+            with code.loop("turn", loops[step].turns):
+                for each in loops[step].steps:
+                    code.line(calls[each])
+        elif step not in inside:
+            code.line(calls[step])
+    return str(code)

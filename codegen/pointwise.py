@@ -1,58 +1,31 @@
-"""The end of every producing loop: requantize, apply the fused ops, store."""
+"""TFLM's integer arithmetic for one value, as C expressions on lanes."""
 
 from collections.abc import Callable
 
 import numpy as np
 
-from ..graph.ir import Node, Tensor
-from .addition import HEADROOM_BITS, Addition, linear_form
-from .broadcast import row_access
-from .c_text import times, total
+from ..graph.ir import CODE_LIMITS, Node, Tensor
+from .addition import Addition, linear_form, shifted_form
+from .c_text import total
 from .context import Function
 from .fixed_point import Multiplier, code_range
-from .fusion import POINTWISE_OPS, Layer
-from .loops import Batch, Lanes, lanes
-from .tables import TABLE_OPS, table_for
+from .squashing import position_of, squashed
+from .tables import is_table, table_for
 from .transcendental import reciprocals
 
-
-def write_pointwise(function: Function, layer: Layer) -> None:
-    """A layer that has no other producer."""
-    assert layer.row_length is not None
-    with function.code.loop("row", layer.head.output.size // layer.row_length) as row:
-        for at in lanes(function, Batch.whole(layer.row_length)):
-            finish(function, layer, row, at)
+ONE = Multiplier.of(1)
 
 
-def finish(function: Function, layer: Layer, row: str, at: Lanes, value: str | None = None) -> None:
-    """The body of a `lanes` loop in `row` of the output. `value` is the head's result, unless it is pointwise."""
-    assert layer.row_length is not None
-    row_length, values = layer.row_length, dict[Tensor, str]()
-
-    def operand(node: Node, tensor: Tensor) -> str:
-        if tensor in layer.renamed and layer.renamed[tensor] in values:
-            return values[layer.renamed[tensor]]
-        access = row_access(tensor.shape, node.output.shape, row_length)
-        assert access is not None
-        pointer = function.reads(tensor, "input" if node is layer.head else "operand")
-        if access.is_repeated:
-            return f"splat({pointer}[{access.start(row)}])"
-        return f"load_i8({total(pointer, access.start(row), at.column)})"
-
-    for position, node in enumerate(layer.nodes):
-        # An op's bare name may be a helper's, or the C library's.
-        name = values[node.output] = f"{node.op}_{position + 1}"
-        if node.op in POINTWISE_OPS:
-            write = _table if node.op in TABLE_OPS else _BINARY_OPS[node.op]
-            value = write(function, node, name, *(operand(node, tensor) for tensor in node.inputs))
-        function.code.line(f"lanes {name} = {value};")
-        if node.output in layer.stored:
-            function.code.line(at.store(total(function.writes(node.output), times(row, row_length)), name))
+def integer_formula(function: Function, node: Node, name: str, *operands: str) -> str:
+    """It may first declare variables, whose names begin with `name`."""
+    if is_table(node):
+        return f"look_up({function.constant(f'{node.op}_table', table_for(node))}, {operands[0]})"
+    return _FORMULAS[node.op](function, node, name, *operands)
 
 
 def clamped(value: str, node: Node) -> str:
     low, high = code_range(node.output, node.activation)
-    return f"clamp({value}, {low}, {high})"
+    return f"clamp_16({value})" if (low, high) == CODE_LIMITS["int16"] else f"clamp({value}, {low}, {high})"
 
 
 def centred(value: str, tensor: Tensor) -> str:
@@ -65,14 +38,18 @@ def requantized(value: str, multiplier: Multiplier, node: Node) -> str:
 
 
 def requantized_channels(function: Function, node: Node, sums: str, channel: str) -> str:
-    """The int8 result of a node with weights, from its 32-bit `sums`."""
+    """The result of a node with weights, from its 32-bit `sums`."""
     source, weights, output = node.inputs[0].quant, node.inputs[1].quant, node.output.quant
     products = source.scale * weights.scales.astype(np.float64)
-    if len(products) == 1:
+    if len(products) == 1 and node.op == "dense":
         # TFLM rounds this product to single precision for a dense layer with one scale, and only then.
-        product = float(np.float32(products[0])) if node.op == "dense" else products[0]
-        return requantized(sums, Multiplier.of(product / output.scale), node)
-    mantissas, shifts = np.array([Multiplier.of(real) for real in products / output.scale]).T
+        products = products.astype(np.float32).astype(np.float64)
+    multipliers = [Multiplier.of(real) for real in products / output.scale]
+    if node.inputs[2].dtype == "int64":
+        return _rounded_once(function, node, sums, channel, multipliers * (node.output.shape[-1] // len(multipliers)))
+    if len(multipliers) == 1:
+        return requantized(sums, multipliers[0], node)
+    mantissas, shifts = np.array(multipliers).T
     shrinks = bool((shifts < 0).all())
     if shrinks and function.shared.instruction_set != "helium":
         shifts = -shifts - 1
@@ -88,21 +65,59 @@ def requantized_channels(function: Function, node: Node, sums: str, channel: str
     return clamped("scaled", node)
 
 
+def _rounded_once(function: Function, node: Node, sums: str, channel: str, multipliers: list[Multiplier]) -> str:
+    """With a 64-bit bias TFLM multiplies by 15 bits. That leaves 16 in which to even out the channels' shifts."""
+    mantissas, shifts = np.array([(each.short_mantissa, -each.shift - 1) for each in multipliers]).T
+
+    def table(role: str, values: np.ndarray) -> str:
+        return f"load_i32({total(function.constant(role, values.astype(np.int32)), channel)})"
+
+    if 1 <= (shift := int(shifts.min())) <= 16 and shifts.max() <= shift + 16:
+        scaled = f"scaled_to_16({sums}, {table('multipliers', mantissas << 16 + shift - shifts)}, {shift})"
+        return scaled if node.activation == "none" else clamped(scaled, node)
+    tables = table("multipliers", mantissas << 16), table("shifts", shifts)
+    return clamped(f"scaled_each({sums}, {', '.join(tables)})", node)
+
+
 def _signs(node: Node) -> str:
     return "RECTIFIED" if code_range(node.output, node.activation)[0] >= node.output.quant.zero_point else "SIGNED"
 
 
-def _table(function: Function, node: Node, _name: str, x: str) -> str:
-    return f"look_up({function.constant(f'{node.op}_table', table_for(node))}, {x})"
+def _rescaled(x: str, node: Node) -> str:
+    """`x`, which is centred and on the input's scale, on the output's."""
+    source, output = node.inputs[0], node.output
+    # Only ABS divides the scales in single precision.
+    ratio = np.float64(source.quant.scale) / output.quant.scale
+    gain = Multiplier.of(np.float32(ratio) if node.op == "abs" else ratio)
+    if gain.is_power_of_two and gain.shift > 0 and not output.zero:
+        return clamped(f"shift_left({x}, {gain.shift - 1})" if gain != ONE else x, node)
+    return requantized(x, gain, node)
+
+
+def _leaky_relu(function: Function, node: Node, name: str, x: str) -> str:
+    source, output, slope = node.inputs[0].quant.scale, node.output.quant.scale, node.attributes["slope"]
+    leak, sign = Multiplier.of(abs(source * slope / output)), "add" if slope >= 0 else "sub"
+    if source == output and leak.mantissa % 2**16 == 0 and -15 <= leak.shift <= 0:
+        # A short multiplier's two roundings of a negative product are one shift.
+        rounding = 2**14 + (2 ** (14 - leak.shift) - 2**15 if leak.shift else 0)
+        leaked = f"shift_right(add_constant(mul({x}, splat({leak.mantissa >> 16})), {rounding}), {15 - leak.shift})"
+        return f"maximum({x}, {leaked if slope >= 0 else f'negate({leaked})'})"
+    function.code.line(f"lanes {name}_above = rescale(maximum({x}, splat(0)), {Multiplier.of(source / output)});")
+    return clamped(f"{sign}({name}_above, rescale(minimum({x}, splat(0)), {leak}))", node)
 
 
 def _add(function: Function, node: Node, name: str, a: str, b: str) -> str:
     addition = Addition.of(node)
-    if form := linear_form(addition):
+    if node.output.dtype == "int16" and (shifts := shifted_form(addition)):
+        a, b = (f"shift_left({x}, {bits})" if bits else x for x, bits in zip((a, b), shifts, strict=False))
+        return clamped(
+            f"shift_rounded({node.op}({a}, {b}), {shifts[2]})" if shifts[2] else f"{node.op}({a}, {b})", node
+        )
+    if node.output.dtype == "int8" and (form := linear_form(addition)):
         function.code.line(f"lanes {name}_wide = weighted_sum({a}, {form.first}, {b}, {form.second}, {form.offset});")
         return clamped(f"shift_right({name}_wide, {form.shift})", node)
     for side, value, tensor, multiplier in zip("ab", (a, b), node.inputs, addition.multipliers, strict=False):
-        widened = f"shift_left({centred(value, tensor)}, {HEADROOM_BITS})"
+        widened = f"shift_left({centred(value, tensor)}, {addition.headroom})"
         function.code.line(f"lanes {name}_{side} = rescale({widened}, {multiplier});")
     return requantized(f"{node.op}({name}_a, {name}_b)", addition.multipliers[2], node)
 
@@ -134,9 +149,10 @@ def _prelu(function: Function, node: Node, name: str, x: str, slope: str) -> str
     leaking = Multiplier.of(source.quant.scale * slopes.quant.scale / output.scale)
     # One of the two parts is zero, so their sum needs no branch.
     code.line(f"lanes {name}_x = {centred(x, source)};")
-    code.line(
-        f"lanes {name}_above = requantize(maximum({name}_x, splat(0)), {passing}, {output.zero_point}, RECTIFIED);"
-    )
+    above = f"maximum({name}_x, splat(0))"
+    if passing != ONE or output.zero_point:
+        above = f"requantize({above}, {passing}, {output.zero_point}, RECTIFIED)"
+    code.line(f"lanes {name}_above = {above};")
     code.line(f"lanes {name}_below = rescale(mul(minimum({name}_x, splat(0)), {centred(slope, slopes)}), {leaking});")
     return clamped(f"add({name}_above, {name}_below)", node)
 
@@ -156,7 +172,14 @@ def _extreme(_function: Function, node: Node, _name: str, a: str, b: str) -> str
     return f"{node.op}({a}, {b})"
 
 
-_BINARY_OPS: dict[str, Callable[..., str]] = {
+_FORMULAS: dict[str, Callable[..., str]] = {
+    "requantize": lambda _function, node, _name, x: _rescaled(centred(x, node.inputs[0]), node),
+    "relu": lambda _function, node, _name, x: _rescaled(f"maximum({x}, splat(0))", node),
+    "abs": lambda _function, node, _name, x: _rescaled(f"magnitude({x})", node),
+    "leaky_relu": _leaky_relu,
+    **dict.fromkeys(
+        ("sigmoid", "tanh"), lambda function, node, _name, x: squashed(function, node.op, position_of(node, x))
+    ),
     "add": _add,
     "sub": _add,
     "mul": _mul,

@@ -2,13 +2,14 @@
 
 import math
 
-from ..graph.ir import Node
-from .c_text import times, total
+from ..graph.ir import CODE_LIMITS, Node
+from .c_text import real_literal, times, total
 from .context import Function
+from .epilogue import finish
 from .fixed_point import Multiplier
 from .fusion import Layer
-from .loops import Batch, batches, lanes
-from .pointwise import clamped, finish, requantized
+from .loops import ACCESSORS, Batch, Lanes, batches, lanes, load
+from .pointwise import clamped, requantized
 from .window import Window, pixel_at
 
 
@@ -16,7 +17,7 @@ def write_pool(function: Function, layer: Layer) -> None:
     node, code = layer.head, function.code
     window = Window.of(node, node.attributes["kernel"])
     width, channels = window.size[1], window.channels
-    start, combine = ("splat(-128)", "maximum") if node.op == "max_pool" else ("splat(0)", "add")
+    start, combine = (CODE_LIMITS[node.output.dtype][0], "maximum") if node.op == "max_pool" else (0, "add")
     with code.loop("pixel", window.pixels) as number:
         pixel = pixel_at(function, window, number)
         # Padding takes no part, so the window shrinks at the edges.
@@ -32,20 +33,41 @@ def write_pool(function: Function, layer: Layer) -> None:
         (top, bottom), (left, right) = spans
         count = f"({bottom} - {top}) * ({right} - {left})" if window.is_padded else math.prod(window.kernel)
         for at in lanes(function, Batch.whole(channels), is_unrolled=False):
-            code.line(f"lanes pooled = {start};")
+            code.line(f"lanes pooled = splat({start});")
             with code.block(f"for (int v = {top}; v < {bottom}; v++)"):
                 if not function.shared.has_vectors:
                     code.line("UNROLL")
                 with code.block(f"for (int u = {left}; u < {right}; u++)"):
-                    code.line(
-                        f"pooled = {combine}(pooled, load_i8({pixel.image} + (v * {width} + u) * {channels} + i));"
-                    )
+                    value = load(window.image, pixel.image, f"(v * {width} + u) * {channels} + i")
+                    code.line(f"pooled = {combine}(pooled, {value});")
             value = "pooled" if node.op == "max_pool" else f"divide_rounded(pooled, {count})"
             finish(function, layer, number, at, clamped(value, node))
 
 
 def write_reduction(function: Function, layer: Layer) -> None:
     """From (outer, count, inner) to (outer, inner), or from (outer, count) to (outer,)."""
+    (_reduce_reals if layer.head.is_float else _reduce_codes)(function, layer)
+
+
+def _reduce_reals(function: Function, layer: Layer) -> None:
+    node, code = layer.head, function.code
+    source, count, columns = function.reads(node.inputs[0]), node.inputs[0].shape[1], node.output.shape[-1]
+    with code.loop("row", node.output.size // columns) as row, code.loop("i", columns) as column:
+        if len(node.output.shape) == 2:
+            values = f"{total(source, times(row, count * columns), column)}, {count}, {columns}"
+        else:
+            values = f"{total(source, times(column, count))}, {count}, 1"
+        value = f"real_{'largest' if node.op == 'reduce_max' else 'sum'}({values})"
+        finish(
+            function,
+            layer,
+            row,
+            Lanes(column),
+            f"real_div({value}, {real_literal(count)})" if node.op == "mean" else value,
+        )
+
+
+def _reduce_codes(function: Function, layer: Layer) -> None:
     node, code = layer.head, function.code
     source, count, columns = function.reads(node.inputs[0]), node.inputs[0].shape[1], node.output.shape[-1]
     is_max = node.op == "reduce_max"
@@ -55,7 +77,7 @@ def write_reduction(function: Function, layer: Layer) -> None:
             for at in lanes(function, Batch.whole(columns), is_unrolled=False):
                 code.line(f"lanes reduced = splat({start});")
                 with code.loop("k", count, is_unrolled=not function.shared.has_vectors) as k:
-                    value = f"load_i8({total(source, times(row, count * columns), times(k, columns), 'i')})"
+                    value = load(node.inputs[0], source, times(row, count * columns), times(k, columns), "i")
                     code.line(f"reduced = {'maximum' if is_max else 'add'}(reduced, {value});")
                 finish(function, layer, row, at, _reduced("reduced", node))
         return
@@ -64,7 +86,8 @@ def write_reduction(function: Function, layer: Layer) -> None:
         code.line(f"int32_t sums[{batch.capacity}];")
         with code.block(f"for (int i = 0; i < {batch.size}; i++)"):
             values = f"{source} + {times(total(batch.first, 'i'), count)}, {count}"
-            code.line(f"sums[i] = {f'largest_of({values})' if is_max else total(f'sum_of({values})', start)};")
+            summed = total(f"sum_of_{ACCESSORS[node.output.dtype]}({values})", start)
+            code.line(f"sums[i] = {f'largest_of({values})' if is_max else summed};")
         code.line(f"clear_spare_lanes(sums, {batch.size});")
         for at in lanes(function, batch):
             finish(function, layer, "0", at, _reduced("load_i32(sums + i)", node))

@@ -2,18 +2,35 @@
 
 import numpy as np
 
-from .c_text import times, total
+from .c_text import real_literal, times, total
 from .context import Function
+from .epilogue import finish
 from .fixed_point import Multiplier
 from .fusion import Layer
-from .loops import Batch, lanes
-from .pointwise import finish
+from .loops import Batch, Lanes, lanes
 from .transcendental import exp_of_negative
 
 LOWEST_LOGARITHM = -16 << 26
 
 
 def write_softmax(function: Function, layer: Layer) -> None:
+    (_write_in_float if layer.head.is_float else _write_in_int8)(function, layer)
+
+
+def _write_in_float(function: Function, layer: Layer) -> None:
+    node, code = layer.head, function.code
+    source, length = node.inputs[0], node.output.shape[-1]
+    powers = function.scratch("powers", 4 * length, "float")
+    with code.loop("row", source.size // length) as row:
+        values = f"{total(function.reads(source), times(row, length))}, {length}"
+        code.line(
+            f"const float whole = real_exponentials({powers}, {values}, {real_literal(node.attributes['beta'])});"
+        )
+        with code.loop("i", length) as column:
+            finish(function, layer, row, Lanes(column), f"real_div(load_real({total(powers, column)}), whole)")
+
+
+def _write_in_int8(function: Function, layer: Layer) -> None:
     node, code = layer.head, function.code
     source, length = node.inputs[0], node.output.shape[-1]
     to_q5 = Multiplier.of(min(node.attributes["beta"] * source.quant.scale * 2**26, 2**31 - 1))

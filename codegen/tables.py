@@ -1,4 +1,4 @@
-"""Every op from one int8 value to another is a table of TFLM's 256 results."""
+"""Every op from an int8 value to another is a table of TFLM's 256 results."""
 
 import math
 from collections.abc import Callable
@@ -23,8 +23,8 @@ def _squashed(node: Node, function: Callable[[np.ndarray], np.ndarray], fraction
     return np.select([steps <= -radius, steps >= radius], [-128, 127], inside)
 
 
-def _scale_ratio(node: Node) -> np.float32:
-    return node.inputs[0].quant.scales[0] / node.output.quant.scales[0]
+def _scale_ratio(node: Node) -> float:
+    return node.inputs[0].quant.scale / node.output.quant.scale
 
 
 def _rescaled(node: Node, steps: np.ndarray, ratio: float | np.floating) -> np.ndarray:
@@ -36,11 +36,10 @@ def _relu(node: Node) -> np.ndarray:
 
 
 def _leaky_relu(node: Node) -> np.ndarray:
-    steps, slope, output = _steps(node), np.float32(node.attributes["slope"]), node.output.quant
-    leaked = Multiplier.of(abs(node.inputs[0].quant.scales[0] * slope / output.scales[0])).apply(steps)
-    return np.where(
-        steps >= 0, _rescaled(node, steps, _scale_ratio(node)), int(np.sign(slope)) * leaked + output.zero_point
-    )
+    steps, slope, output = _steps(node), node.attributes["slope"], node.output.quant
+    scale = node.inputs[0].quant.scale
+    leaked = int(np.sign(slope)) * Multiplier.of(abs(scale * slope / output.scale)).apply(steps) + output.zero_point
+    return np.where(steps >= 0, _rescaled(node, steps, _scale_ratio(node)), leaked)
 
 
 def _elu(node: Node) -> np.ndarray:
@@ -53,7 +52,7 @@ def _hard_swish(node: Node) -> np.ndarray:
     """x times a ramp from -3 to 3, in the 16-bit steps that TFLM takes."""
 
     def scaled(values: np.ndarray, multiplier: Multiplier) -> np.ndarray:
-        return values * min(multiplier.mantissa + 2**15 >> 16, 32767) + 2**14 >> 15
+        return values * multiplier.short_mantissa + 2**14 >> 15
 
     def shifted(values: np.ndarray, bits: int) -> np.ndarray:
         return np.clip(values << bits, -32768, 32767)
@@ -90,11 +89,15 @@ TABLE_OPS: dict[str, Callable[[Node], np.ndarray]] = {
     "leaky_relu": _leaky_relu,
     "elu": _elu,
     "hard_swish": _hard_swish,
-    "abs": lambda node: _rescaled(node, np.abs(_steps(node)), _scale_ratio(node)),
+    "abs": lambda node: _rescaled(node, np.abs(_steps(node)), np.float32(_scale_ratio(node))),
     "rsqrt": _rsqrt,
     "table": lambda node: node.attributes["results"],
-    "requantize": lambda node: _rescaled(node, _steps(node), node.inputs[0].quant.scale / node.output.quant.scale),
+    "requantize": lambda node: _rescaled(node, _steps(node), _scale_ratio(node)),
 }
+
+
+def is_table(node: Node) -> bool:
+    return node.op in TABLE_OPS and node.inputs[0].dtype == node.output.dtype == "int8"
 
 
 def table_for(node: Node) -> np.ndarray:

@@ -76,7 +76,7 @@ def inverse_square_root(value: int) -> Multiplier:
     return Multiplier(mantissa << max(pairs - 11, 0), min(pairs - 11, 0))
 
 
-def sigmoid_knots() -> np.ndarray:
+def _sigmoid_knots() -> np.ndarray:
     """The 256 points, 1/24 apart, between which TFLM interpolates its 16-bit sigmoid and tanh."""
 
     def exact(knot: np.ndarray) -> np.ndarray:
@@ -86,3 +86,17 @@ def sigmoid_knots() -> np.ndarray:
     # Each is raised by half the sag of its chord, and the last is the ceiling.
     sag = exact(knots + 0.5) - (exact(knots) + exact(knots + 1)) / 2
     return np.append(np.rint(exact(knots) + sag / 2), 65535).astype(np.uint16)
+
+
+def squashing_lines(op: str) -> tuple[np.ndarray, np.ndarray]:
+    """TFLM's 16-bit sigmoid or tanh as 512 straight lines, from the most negative input up: intercepts and slopes.
+
+    The intercepts hold the rounding, and the mirroring of the negative half.
+    """
+    is_sigmoid, knots = op == "sigmoid", _sigmoid_knots().astype(np.int64)
+    bits, ceiling = (9, 65534) if is_sigmoid else (8, 65535)
+    slopes = np.append(np.diff(knots), 0)
+    intercepts = np.append(knots[:-1], ceiling) - np.arange(256) * slopes << bits
+    above, below = (2**9, 2**25 + 2**9 - 1) if is_sigmoid else (2**7 - 2**23, 2**23 + 2**7 - 1)
+    lines = np.append(below - intercepts[::-1], above + intercepts), np.append(slopes[::-1], slopes)
+    return lines[0].astype(np.int32), lines[1].astype(np.uint16)

@@ -100,14 +100,14 @@ class Pixel:
         across = total(times(self.left, window.channels), run.x * window.channels)
         if window.image in self.function.delay_windows:
             return total(self.function.reads((window.image, run.y), "frame"), across)
-        row_bytes = window.size[1] * window.channels
-        return total(self.image, times(self.top, row_bytes), run.y * row_bytes, across)
+        row_length = window.size[1] * window.channels
+        return total(self.image, times(self.top, row_length), run.y * row_length, across)
 
     def padded_run(self, run: Run) -> str:
         """The last arguments of `copy_run` and `find_run`."""
         self.function.needs("windows.h")
         window = self.window
-        shape = ", ".join(map(str, (*window.size, window.channels, window.image.quant.zero_point)))
+        shape = ", ".join(map(str, (*window.size, window.channels * window.image.itemsize, window.image.zero)))
         self.function.code.declare(f"const image_shape shape = {{{shape}}};")
         return f"{self.image}, shape, {total(self.top, run.y)}, {total(self.left, run.x)}, {run.pixels}"
 

@@ -39,19 +39,30 @@ class _Layer:
         return list(map(same_padding, self.image.shape[1:3], self.extent, self.stride))
 
     def each_group(self, builder: Builder, op: str, size: Sequence[int], padding: Sequence[Pair]) -> Places:
-        parts = zip(
+        """The weights are reordered to suit the input, so a channel shuffle moves nothing."""
+        geometry = {"stride": tuple(self.stride), "dilation": tuple(self.dilation), "padding": tuple(padding)}
+
+        def compute(kind: str, image: Places, weights: np.ndarray, bias: np.ndarray) -> Places:
+            inputs = [builder.tensor(image), builder.weights(weights), builder.weights(bias)]
+            return builder.compute(kind, inputs, (len(image), *size, len(bias)), **geometry)
+
+        if op == "conv" and self.is_depthwise:
+            rows = np.arange(len(self.bias)).reshape(self.groups, -1)[order := _channel_order(self.image)].ravel()
+            result = compute("depthwise", self.image[..., order], self.weights[rows].swapaxes(0, 3), self.bias[rows])
+            return result[..., np.argsort(rows)]
+        parts = (
             np.split(self.image, self.groups, 3),
             *(np.split(each, self.groups) for each in (self.weights, self.bias)),
-            strict=True,
         )
-        if op == "conv" and 1 < self.groups == self.image.shape[3]:
-            op, parts = "depthwise", [(self.image, self.weights.swapaxes(0, 3), self.bias)]
-        geometry = {"stride": tuple(self.stride), "dilation": tuple(self.dilation), "padding": tuple(padding)}
         results = []
-        for image, weights, bias in parts:
-            inputs = [builder.tensor(image), builder.weights(weights), builder.weights(bias)]
-            results.append(builder.compute(op, inputs, (len(image), *size, len(bias)), **geometry))
+        for image, weights, bias in zip(*parts, strict=True):
+            order = _channel_order(image)
+            results.append(compute(op, image[..., order], weights[..., order], bias))
         return np.concatenate(results, 3)
+
+    @property
+    def is_depthwise(self) -> bool:
+        return 1 < self.groups == self.image.shape[3]
 
     def channels_first(self, result: Places) -> Places:
         return np.moveaxis(result[:, :, 0] if self.rank == 1 else result, -1, 1)
@@ -68,6 +79,12 @@ def lower_transposed_conv(op: OnnxOperator) -> Places:
     expect(not op.get("output_shape") and not op.get("auto_pad", b"").startswith(b"SAME"), "it must state its pads")
     layer = _Layer(op)
     extra = layer.per_axis(op.get("output_padding"), 0)
+    if layer.is_depthwise and layer.stride != [1, 1]:
+        # TFLite has no grouped form, so zeros go between the pixels.
+        count, *size, channels = layer.image.shape
+        spread = np.full((count, *((np.array(size) - 1) * layer.stride + 1), channels), ZERO)
+        spread[:, :: layer.stride[0], :: layer.stride[1]] = layer.image
+        layer.image, layer.stride = spread, [1, 1]
     if layer.stride == [1, 1]:
         axes = zip(layer.extent, layer.padding, extra, strict=True)
         layer.padding = [(extent - 1 - before, extent - 1 - after + more) for extent, (before, after), more in axes]
@@ -94,6 +111,12 @@ def _convolve(builder: Builder, layer: _Layer) -> Places:
             layer.stride[axis] = layer.dilation[axis] = 1
     layer.image = padded
     return layer.channels_first(layer.each_group(builder, "conv", size, NO_PADDING))
+
+
+def _channel_order(image: Places) -> np.ndarray:
+    """As they lie in memory at the middle pixel, which padding is least likely to reach."""
+    _, height, width, _ = image.shape
+    return np.argsort(image[0, :, width // 2].max(axis=0) if width > 1 else image[0, height // 2, 0], kind="stable")
 
 
 def _padded(image: Places, padding: Sequence[Pair]) -> Places:

@@ -8,19 +8,29 @@ from typing import Any
 import numpy as np
 import onnx
 import onnx.inliner
+import onnxruntime
 from google.protobuf.message import DecodeError
 from onnx import helper
 from onnxruntime.capi import _pybind_state as runtime_errors
 
 from ..core.errors import InputError, some_of
 from ..core.limits import MOST_MODEL_BYTES, MOST_NODES, MOST_TENSOR_VALUES
-from .float_runtime import Feed, open_session
+from .runtime import Feed
 from .variant import METADATA_KEY
 
 OLDEST_OPSET = 11
 RUNTIME_ERRORS = tuple(
     kind for kind in vars(runtime_errors).values() if isinstance(kind, type) and issubclass(kind, Exception)
 )
+
+
+def open_session(model: onnx.ModelProto) -> onnxruntime.InferenceSession:
+    options = onnxruntime.SessionOptions()
+    # One frame is too little work to share between threads.
+    options.intra_op_num_threads = 1
+    # Errors are raised as well as logged.
+    options.log_severity_level = 4
+    return onnxruntime.InferenceSession(model.SerializeToString(), options)
 
 
 def load_onnx(path: Path) -> onnx.ModelProto:

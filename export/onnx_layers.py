@@ -6,9 +6,10 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ..graph.arithmetic import dense, matrix_product, reduce, softmax, standardize
+from ..graph.arithmetic import dense, leak, matrix_product, reduce, softmax, standardize
 from ..graph.builder import ZERO, Places
 from ..graph.recurrent import Cell, Gate
+from .onnx_choices import CHOICES
 from .onnx_convolutions import lower_conv, lower_transposed_conv
 from .onnx_operator import OnnxOperator
 from .unsupported import expect
@@ -18,6 +19,7 @@ CHAINED_OPS = {"Add": "add", "Sum": "add", "Sub": "sub", "Mul": "mul", "Div": "d
 REDUCTIONS = {"ReduceMean": "mean", "ReduceSum": "sum", "ReduceMax": "reduce_max", "ReduceL2": "sum"}
 RECURRENT_ACTIVATIONS = {"GRU": [b"Sigmoid", b"Tanh"], "LSTM": [b"Sigmoid", b"Tanh", b"Tanh"]}
 HIGHEST_MULTIPLIED_POWER = 16
+ERF_TERMS = (1.128371, 0.1028341, -0.0003231857, -0.0005227757, 5.788256e-05, -1.975106e-06)
 
 
 def _chained(op: OnnxOperator) -> Places:
@@ -58,6 +60,21 @@ def _softplus(op: OnnxOperator) -> Places:
     """In the form that cannot overflow."""
     tail = op.apply("exp", op.apply("mul", op.apply("abs", op.input()), -1.0))
     return op.apply("add", op.apply("relu", op.input()), op.apply("log", op.apply("add", tail, 1.0)))
+
+
+def _error_function(op: OnnxOperator, x: Places) -> Places:
+    """TFLM has none. The tanh of this odd polynomial is within 3e-6 of it."""
+    inside = op.apply("minimum", op.apply("maximum", x, -4.0), 4.0)
+    return op.apply("tanh", op.odd_polynomial(inside, ERF_TERMS))
+
+
+def _gelu(op: OnnxOperator) -> Places:
+    x = op.input()
+    if op.get("approximate") == b"tanh":
+        step = op.apply("tanh", op.odd_polynomial(x, np.sqrt(2 / np.pi) * np.array([1, 0.044715])))
+    else:
+        step = _error_function(op, op.apply("mul", x, 0.5**0.5))
+    return op.apply("mul", x, op.apply("add", op.apply("mul", step, 0.5), 0.5))
 
 
 def _softmax(op: OnnxOperator) -> Places:
@@ -106,8 +123,8 @@ def _einsum(op: OnnxOperator) -> Places:
     shared = [letter for letter in left if letter in right]
     batch, summed = ([letter for letter in shared if (letter in result) == is_kept] for is_kept in (True, False))
     rows, columns = ([letter for letter in term if letter not in shared] for term in (left, right))
-    lengths = dict(zip(left + right, op.shape(0) + op.shape(1), strict=True))
-    expect(tuple(map(lengths.get, left)) == op.shape(0), "its inputs must not broadcast")
+    lengths = dict(zip(left + right, op.sample(0).shape + op.sample(1).shape, strict=True))
+    expect(tuple(map(lengths.get, left)) == op.sample(0).shape, "its inputs must not broadcast")
 
     def matrices(array: np.ndarray, term: str, *groups: list[str]) -> np.ndarray:
         ordered = array.transpose([term.index(letter) for group in groups for letter in group])
@@ -173,13 +190,14 @@ def _recurrent(op: OnnxOperator) -> list[Places]:
     results = []
     for side in range(directions):
         parameters = weights[side], hidden_weights[side], *np.split(biases[side], 2)
-        cell = Cell(op.builder, list(map(Gate, *(np.split(each, rows // units) for each in parameters))))
-        order = -1 if side or op.get("direction") == b"reverse" else 1
+        gates = list(map(Gate, *(np.split(each, rows // units) for each in parameters)))
+        is_reversed = bool(side) or op.get("direction") == b"reverse"
+        cell, last = Cell(op.builder, gates, x, is_reversed), 0 if is_reversed else -1
         if op.kind == "GRU":
-            steps, last_cell = cell.run_gru(x[::order], hidden[side], op.get("linear_before_reset", 0)), cells[side]
+            turns = kept = cell.gru(hidden[side], op.get("linear_before_reset", 0))
         else:
-            steps, last_cell = cell.run_lstm(x[::order], hidden[side], cells[side])
-        results.append((steps[::order], steps[-1], last_cell))
+            turns, kept = cell.lstm(hidden[side], cells[side])
+        results.append((turns, turns[last], kept[last]))
     return [np.stack(each, axis) for each, axis in zip(zip(*results, strict=True), (1, 0, 0), strict=True)]
 
 
@@ -193,7 +211,11 @@ LAYERS: dict[str, Callable[[OnnxOperator], Places | list[Places]]] = {
     "Reciprocal": lambda op: op.apply("div", 1.0, op.input()),
     "Pow": _power,
     "Clip": _clip,
-    "PRelu": lambda op: op.apply("prelu", op.input(), op.input(1)),
+    "PRelu": lambda op: leak(op.builder, op.input(), op.constant(1)),
+    "Mish": lambda op: op.apply("mul", op.input(), op.apply("tanh", _softplus(op))),
+    "Erf": lambda op: _error_function(op, op.input()),
+    "Gelu": _gelu,
+    **CHOICES,
     "LeakyRelu": lambda op: op.apply("leaky_relu", op.input(), slope=op.get("alpha", 0.01)),
     "HardSwish": lambda op: op.apply("hard_swish", op.input()),
     "HardSigmoid": _hard_sigmoid,

@@ -1,5 +1,6 @@
 """One ONNX node while it is being lowered to step-graph nodes."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -15,6 +16,7 @@ class Value(NamedTuple):
 
     sample: Any
     places: Places | None = None
+    maker: "OnnxOperator | None" = None
 
 
 @dataclass(frozen=True)
@@ -31,8 +33,11 @@ class OnnxOperator:
     def is_constant(self, index: int) -> bool:
         return self._operand(index).places is None
 
-    def shape(self, index: int) -> tuple[int, ...]:
-        return self._operand(index).sample.shape
+    def maker(self, index: int) -> "OnnxOperator | None":
+        return self._operand(index).maker
+
+    def sample(self, index: int) -> np.ndarray:
+        return self._operand(index).sample
 
     def input(self, index: int = 0) -> Places:
         value = self._operand(index)
@@ -49,6 +54,13 @@ class OnnxOperator:
     def apply(self, op: str, *operands: Places | float, **attributes: Any) -> Places:
         places = (each if isinstance(each, np.ndarray) else self.builder.constant(each) for each in operands)
         return pointwise(self.builder, op, *places, **attributes)
+
+    def odd_polynomial(self, x: Places, terms: Sequence[float] | np.ndarray) -> Places:
+        """terms[0] x + terms[1] x^3 + ..."""
+        square, result = self.apply("mul", x, x), terms[-1]
+        for term in terms[-2::-1]:
+            result = self.apply("add", self.apply("mul", square, result), term)
+        return self.apply("mul", x, result)
 
     def _operand(self, index: int) -> Value:
         if (value := self.operands[index] if self.has(index) else None) is None:

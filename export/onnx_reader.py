@@ -91,14 +91,14 @@ class _Reader:
             return [Value(sample) for sample in samples]
         try:
             expect(op.kind in (*MOVES, *LAYERS) and node.domain in ("", "ai.onnx"), "not supported")
-            expect(samples[0].dtype == np.float32, f"it computes {samples[0].dtype}, not float32")
-            lowered = self._moved(node, op) if op.kind in MOVES else _computed(node, op)
+            expect(samples[0].dtype in (np.float32, bool), f"it computes {samples[0].dtype}, not float32")
+            lowered = self._moved(node, op) if _is_move(op) else _computed(node, op)
             expect(len(lowered) == len(samples), "only its first output is supported")
         except UnsupportedError as error:
             self.problems.append(f"{op.kind} {self.builder.label!r}: {error}")
             lowered = [self.builder.place(Tensor("", sample.shape)) for sample in samples]
         return [
-            Value(sample, np.reshape(places, sample.shape) if sample.size else None)
+            Value(sample, np.reshape(places, sample.shape) if sample.size else None, op)
             for sample, places in zip(samples, lowered, strict=True)
         ]
 
@@ -106,6 +106,9 @@ class _Reader:
         expect(op.get("reduction", b"none") == b"none", "a reduction is not supported")
         expect(op.kind != "Resize" or op.get("mode", b"nearest") == b"nearest", "its mode must be nearest")
         expect(op.kind != "Dropout" or not (op.has(2) and op.constant(2)), "it was exported in training mode")
+        if op.kind in ("Cast", "CastLike") and op.sample(0).dtype == bool:
+            return [op.input()]
+        expect(op.kind not in ("Cast", "CastLike") or op.get("to") != onnx.TensorProto.BOOL, "it casts to bool")
         feed: dict[str, Any] = {}
         pool = np.array([ZERO])
         for index, name in enumerate(node.input):
@@ -120,6 +123,10 @@ class _Reader:
         # A float32 counts exactly this far.
         expect(len(pool) <= 2**24, "its inputs are too large")
         return [pool[positions.astype(int)] for positions in run_node(self._model, node, feed)]
+
+
+def _is_move(op: OnnxOperator) -> bool:
+    return op.is_constant(0) if op.kind == "Where" else op.kind in MOVES
 
 
 def _computed(node: onnx.NodeProto, op: OnnxOperator) -> list[Places]:

@@ -2,12 +2,12 @@
 
 import numpy as np
 import onnx
-from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
 from ..core.errors import InputError, ToolError
-from .float_runtime import Feed, open_session
-from .onnx_file import RUNTIME_ERRORS, sample_feed
+from .onnx_file import RUNTIME_ERRORS, open_session, sample_feed
+from .onnx_qdq import with_ranges_for_rounding
 from .onnx_reader import read_onnx
+from .runtime import Feed, open_interpreter
 from .tflite_writer import write_tflite
 from .variant import Variant
 
@@ -15,8 +15,9 @@ TOLERANCE = 1e-3
 """Of an output's largest value. Rounding stays far below it, and a misread op far above."""
 
 
-def onnx_to_tflite(model: onnx.ModelProto, origin: str = "the model") -> bytes:
-    content, feed = write_tflite(Variant(read_onnx(model, origin))), sample_feed(model)
+def onnx_to_tflite(model: onnx.ModelProto, origin: str = "the model", width: float = 1.0) -> bytes:
+    model = with_ranges_for_rounding(model, origin)
+    content, feed = write_tflite(Variant(read_onnx(model, origin), width)), sample_feed(model)
     try:
         expected = [np.asarray(each) for each in open_session(model).run(None, feed)]
     except RUNTIME_ERRORS as error:
@@ -35,10 +36,7 @@ def onnx_to_tflite(model: onnx.ModelProto, origin: str = "the model") -> bytes:
 
 
 def run_in_litert(content: bytes, feed: Feed) -> list[np.ndarray]:
-    # The default delegate announces itself on the terminal, and one frame gains nothing from it.
-    plain = OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
-    interpreter = Interpreter(model_content=content, experimental_op_resolver_type=plain)
-    interpreter.allocate_tensors()
+    interpreter = open_interpreter(content)
     for port in interpreter.get_input_details():
         interpreter.set_tensor(port["index"], feed[port["name"]])
     interpreter.invoke()

@@ -23,18 +23,16 @@ UNARY_OPS = {
     "ABS": "abs",
     "RSQRT": "rsqrt",
     "QUANTIZE": "requantize",
+    "DEQUANTIZE": "requantize",
+    **{name: name.lower() for name in ("SQRT", "EXP", "LOG", "SIN", "COS")},
 }
-FLOAT_ONLY_OPS = ("SQRT", "EXP", "LOG", "SIN", "COS")
 BINARY_OPS = ("ADD", "SUB", "MUL", "DIV", "MAXIMUM", "MINIMUM", "PRELU", "SQUARED_DIFFERENCE")
 LSTM_WEIGHTS, LSTM_BIASES, LSTM_STATE = range(1, 9), range(12, 16), (18, 19)
 
 
 def _weights(op: Operator, index: int, rank: int, channel_axis: int = 0) -> Tensor:
-    weights = op.constant(index)
-    expect(
-        len(weights.shape) == rank and weights.dtype == op.output.dtype,
-        f"its weights must be {op.output.dtype} of rank {rank}",
-    )
+    weights, dtype = op.constant(index), "float32" if op.output.dtype == "float32" else "int8"
+    expect(len(weights.shape) == rank and weights.dtype == dtype, f"its weights must be {dtype} of rank {rank}")
     if quantization := weights.quantization:
         expect(quantization.zero_point == 0, "its weights must be symmetric, with zero point 0")
         is_per_channel = quantization.axis == channel_axis and len(quantization.scales) == weights.shape[channel_axis]
@@ -45,11 +43,13 @@ def _weights(op: Operator, index: int, rank: int, channel_axis: int = 0) -> Tens
 
 
 def _bias(op: Operator, index: int, channels: int) -> Tensor:
-    dtype = "float32" if op.output.dtype == "float32" else "int32"
+    dtypes = {"float32": ["float32"], "int16": ["int64"]}.get(op.output.dtype, ["int32"])
+    if op.output.dtype == "int16" and op.kind in ("FULLY_CONNECTED", "CONV_2D"):
+        dtypes.insert(int(getattr(op.options, "quantizedBiasType", 0) != schema.TensorType.INT32), "int32")
     if op.optional(index) is None:
-        return Tensor.constant(f"{op.output.name}:bias", np.zeros(channels, dtype))
+        return Tensor.constant(f"{op.output.name}:bias", np.zeros(channels, dtypes[0]))
     bias = op.constant(index)
-    expect(bias.shape == (channels,) and bias.dtype == dtype, f"its bias must be {channels} values of {dtype}")
+    expect(bias.shape == (channels,) and bias.dtype in dtypes, f"its bias must be {channels} values of {dtypes[0]}")
     return bias
 
 
@@ -64,10 +64,22 @@ def _dense(op: Operator) -> Tensor:
     return op.compute("dense", [source, weights, _bias(op, 2, rows)], shape, activation=op.activation)
 
 
+def _matmul(op: Operator) -> Tensor:
+    batch, sides = op.output.shape[:-2], []
+    for side, is_turned in zip(op.inputs, (op.options.adjX, not op.options.adjY), strict=True):
+        spread = side if side.shape[:-2] == batch else op.repeated(side, (*batch, *side.shape[-2:]))
+        stacked = op.reshaped(spread, (math.prod(batch), *side.shape[-2:]))
+        sides.append(op.transposed(stacked, (0, 2, 1)) if is_turned else stacked)
+    left, right = sides
+    expect(left.shape[2] == right.shape[2], "its inputs' shapes do not agree")
+    return op.compute("matmul", sides, (*left.shape[:2], right.shape[1]))
+
+
 def _batch_matmul(op: Operator) -> Tensor:
-    """Converters write a dense layer over a sequence this way."""
-    right = op.constant(1)
-    expect(math.prod(right.shape[:-2]) == 1 and not op.options.adjX, "it must multiply by one constant matrix")
+    right = op.input(1)
+    if right.data is None or right.dtype == "int16" or math.prod(right.shape[:-2]) > 1 or op.options.adjX:
+        return _matmul(op)
+    # Converters write a dense layer over a sequence this way.
     matrix = right.values.reshape(right.shape[-2:])
     op.operands[1] = Tensor.constant(
         right.name, np.ascontiguousarray(matrix if op.options.adjY else matrix.T), right.quantization
@@ -174,18 +186,25 @@ def _reduction(op: Operator) -> Tensor:
     inner = kept[len(outer) :]
     sizes = [math.prod(source.shape[axis] for axis in part) for part in (outer, axes, inner)]
     shape = tuple(sizes if sizes[2] > 1 else sizes[:2])
-    gathered = op.reshaped(op.transposed(source, (*outer, *axes, *inner)), shape)
+    order = (*outer, *axes, *inner)
+    gathered = op.reshaped(source if list(order) == sorted(order) else op.transposed(source, order), shape)
     return op.compute(op.kind.lower(), [gathered], (shape[0], *shape[2:]))
 
 
 def _binary(op: Operator) -> Tensor:
     a, b = op.input(0), op.input(1)
+    if op.kind == "SQUARED_DIFFERENCE" and a.dtype == "float32":
+        gap = op.compute("sub", [a, b], np.broadcast_shapes(a.shape, b.shape))
+        return op.compute("mul", [gap, gap], gap.shape)
     return op.compute(op.kind.lower(), [a, b], np.broadcast_shapes(a.shape, b.shape), activation=op.activation)
 
 
-def _float_only(op: Operator) -> Tensor:
-    expect(op.output.dtype == "float32", "not supported")
-    return op.compute(op.kind.lower(), [op.input()], op.input().shape)
+def _product(op: Operator) -> Tensor:
+    """SQUARE and NEG."""
+    x = op.input()
+    expect(x.dtype == "float32", "not supported")
+    other = x if op.kind == "SQUARE" else Tensor.constant(f"{op.output.name}:sign", np.array([-1], np.float32))
+    return op.compute("mul", [x, other], x.shape)
 
 
 def _softmax(op: Operator) -> Tensor:
@@ -207,6 +226,7 @@ def _lstm(op: Operator) -> Tensor:
         [each.shape for each in weights] == wanted and hidden.size == cell.size == batches * units,
         "its shapes do not agree",
     )
+    expect(source.dtype != "float32", "it hides its state; unroll it, with the state as inputs and outputs")
     expect((source.dtype, hidden.dtype, cell.dtype) == ("int8", "int8", "int16"), "it must be int8, with an int16 cell")
     expect(all(len(each.quant.scales) == 1 for each in weights), "each of its weights must have one scale")
     expect(-24 <= math.log2(cell.quant.scale) <= -1 and cell.quant.zero_point == 0, "its cell's scale is out of range")
@@ -233,7 +253,7 @@ LAYERS: dict[str, Callable[[Operator], Tensor | None]] = {
     "TABLE": lambda op: op.compute("table", [op.input()], op.input().shape, results=op.options),
     "LEAKY_RELU": lambda op: op.compute("leaky_relu", [op.input()], op.input().shape, slope=op.options.alpha),
     **dict.fromkeys(UNARY_OPS, lambda op: op.compute(UNARY_OPS[op.kind], [op.input()], op.input().shape)),
-    **dict.fromkeys(FLOAT_ONLY_OPS, _float_only),
+    **dict.fromkeys(("SQUARE", "NEG"), _product),
     **dict.fromkeys(BINARY_OPS, _binary),
     **dict.fromkeys(map(str.upper, REDUCING_OPS), _reduction),
 }

@@ -1,4 +1,4 @@
-"""Reads a TFLite file, float or int8, into a step graph."""
+"""Reads a TFLite file, float or quantized, into a step graph."""
 
 import math
 import struct
@@ -13,8 +13,9 @@ import numpy as np
 from ..core.errors import InputError
 from ..core.formats import parse_json
 from ..core.limits import MOST_MODEL_BYTES, MOST_NODES, MOST_TENSOR_VALUES
-from ..graph.ir import WEIGHT_CHANNEL_AXIS, Graph, Node, Quantization, State, Tensor
+from ..graph.ir import CODE_LIMITS, Graph, Quantization, State, Tensor
 from ..graph.passes import drop_unused
+from .tflite_checks import check_node, is_usable
 from .tflite_islands import tabulate_islands
 from .tflite_layers import LAYERS
 from .tflite_moves import MOVES
@@ -48,21 +49,44 @@ def read_tflite(content: bytes, origin: str = "the model") -> Variant:
         tensors = _tensors(model, origin)
         inputs, outputs = ([tensors[index] for index in ports] for ports in (body.inputs, body.outputs))
         operators = [_operator(model, each, tensors) for each in body.operators or []]
-        notes = [
-            model.buffers[entry.buffer].data for entry in model.metadata or [] if entry.name == METADATA_KEY.encode()
-        ]
-        port_types = _adapt_ports(operators, inputs, outputs)
+        description = read_description(content, origin)
+        has_frame_loop = description is not None and description.front_end is not None
+        port_types = {} if has_frame_loop else _adapt_ports(operators, inputs, outputs)
         operators = _live(operators, outputs)
         tabulate_islands(operators, outputs)
         graph = _lower(operators, inputs, outputs, origin)
-        if not notes:
+        if description is None:
             return Variant(graph, port_types=port_types)
-        description = parse_json(Description, notes[0].tobytes(), origin)
         sources, results = ({tensor.name: tensor for tensor in ports} for ports in (inputs, outputs))
         graph.states += [State(sources[source], results[result]) for source, result in description.states]
         if any(state.input.nbytes != state.output.nbytes for state in graph.states):
             raise ValueError("a state changes size")
-    return Variant(graph, description.width, description.front_end, port_types)
+    return Variant(graph, description.width, description.front_end, port_types, description.precision)
+
+
+def read_description(content: bytes, origin: str = "the model") -> Description | None:
+    root = schema.Model.GetRootAs(content)
+    for entry in map(root.Metadata, range(root.MetadataLength())):
+        if entry.Name() == METADATA_KEY.encode():
+            return parse_json(Description, root.Buffers(entry.Buffer()).DataAsNumpy().tobytes(), origin)
+    return None
+
+
+def signature_names(content: bytes) -> dict[str, str]:
+    """The names that a converter was given for the ports, by the names that it made up."""
+    root = schema.Model.GetRootAs(content)
+    if root.SignatureDefsLength() != 1:
+        return {}
+    signature, body = root.SignatureDefs(0), root.Subgraphs(0)
+    ports = [
+        *map(signature.Inputs, range(signature.InputsLength())),
+        *map(signature.Outputs, range(signature.OutputsLength())),
+    ]
+    names = {
+        body.Tensors(port.TensorIndex()).Name().decode(errors="replace"): port.Name().decode(errors="replace")
+        for port in ports
+    }
+    return names if len(set(names.values())) == len(names) else {}
 
 
 @contextmanager
@@ -130,7 +154,7 @@ def _operator(model: Any, entry: Any, tensors: list[Tensor]) -> Operator:
 
 
 def _adapt_ports(operators: list[Operator], inputs: list[Tensor], outputs: list[Tensor]) -> dict[str, str]:
-    """Converters often give an int8 network float or uint8 ports. Returns those, after making them int8."""
+    """Converters often give an integer network float or uint8 ports. Returns those, after making them integer."""
     port_types = {}
     for port in (*inputs, *outputs):
         if port.dtype == "uint8" and port.quantization is not None:
@@ -140,7 +164,8 @@ def _adapt_ports(operators: list[Operator], inputs: list[Tensor], outputs: list[
         ports, outside, inside = (
             (inputs, op.input(), op.output) if op.kind == "QUANTIZE" else (outputs, op.output, op.input())
         )
-        if outside.dtype == "float32" and outside in ports and inside not in (*inputs, *outputs):
+        is_alone = not any(outside in other.operands for other in operators if other is not op)
+        if outside.dtype == "float32" and outside in ports and is_alone and inside not in (*inputs, *outputs):
             ports[ports.index(outside)], inside.name = inside, outside.name
             port_types[outside.name] = outside.dtype
             operators.remove(op)
@@ -160,9 +185,8 @@ def _live(operators: list[Operator], outputs: list[Tensor]) -> list[Operator]:
 def _lower(operators: list[Operator], inputs: list[Tensor], outputs: list[Tensor], origin: str) -> Graph:
     if not inputs or not outputs:
         raise InputError(f"{origin} has no inputs or no outputs")
-    is_float = (
-        all(tensor.dtype == "float32" for op in operators for tensor in op.outputs) and inputs[0].dtype == "float32"
-    )
+    computed = (*inputs, *(tensor for op in operators for tensor in op.outputs))
+    is_quantized = any(tensor.dtype in CODE_LIMITS for tensor in computed)
     graph, problems, known = Graph([], inputs, outputs), [], set(inputs)
     for op in operators:
         try:
@@ -171,7 +195,7 @@ def _lower(operators: list[Operator], inputs: list[Tensor], outputs: list[Tensor
                 op.finish(result)
             known.update(state.input for state in op.hidden_states)
             for node in op.nodes:
-                _check(node, known, "float32" if is_float else "int8")
+                check_node(node, known, is_quantized)
                 known.add(node.output)
         except (UnsupportedError, *MALFORMED) as error:
             reason = error if isinstance(error, UnsupportedError) else "its operands or options are malformed"
@@ -182,37 +206,8 @@ def _lower(operators: list[Operator], inputs: list[Tensor], outputs: list[Tensor
     if problems:
         raise refusal(origin, "compile", problems)
     for port in (*inputs, *outputs):
-        if not (port in known and port.data is None and port.size and (is_float or _is_int8(port))):
-            raise InputError(f"{origin}: the port {port.name!r} is constant, empty, never computed or not int8")
+        if not (port in known and port.data is None and is_usable(port)):
+            raise InputError(
+                f"{origin}: the port {port.name!r} is constant, empty, never computed or of no usable type"
+            )
     return drop_unused(graph)
-
-
-def _is_int8(tensor: Tensor) -> bool:
-    quantization = tensor.quantization
-    return (
-        tensor.dtype == "int8"
-        and quantization is not None
-        and _has_sound_scales(tensor)
-        and len(quantization.scales) == 1
-    )
-
-
-def _has_sound_scales(tensor: Tensor) -> bool:
-    scales = tensor.quant.scales
-    return (
-        bool(((scales >= 0) & (scales < 1e12)).all() and scales.max() > 1e-18)
-        and -128 <= tensor.quant.zero_point <= 127
-    )
-
-
-def _check(node: Node, known: set[Tensor], dtype: str) -> None:
-    has_weights = node.op in (*WEIGHT_CHANNEL_AXIS, "lstm")
-    expect(node.output not in known and node.output.data is None, "it writes a tensor that already has a value")
-    for tensor in node.inputs:
-        expect(tensor in known or tensor.data is not None, f"it reads {tensor.name!r}, which nothing has computed")
-        if tensor.dtype == "int8":
-            expect(tensor.quantization and _has_sound_scales(tensor), f"{tensor.name!r} has no usable scale")
-    for tensor in (*node.inputs[: 1 if has_weights else None], node.output):
-        expect(tensor.dtype == dtype, f"{tensor.name!r} is {tensor.dtype}, not {dtype}")
-        expect(dtype == "float32" or _is_int8(tensor), f"{tensor.name!r} needs one usable scale")
-        expect(0 < tensor.size <= MOST_TENSOR_VALUES, f"{tensor.name!r} is empty or too large")

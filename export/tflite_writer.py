@@ -1,5 +1,6 @@
 """Prints a step graph as a TFLite flatbuffer, using only ops that TFLM has."""
 
+import functools
 from typing import Any
 
 import flatbuffers
@@ -7,34 +8,39 @@ import numpy as np
 
 from ..core.errors import InputError
 from ..graph.ir import REDUCING_OPS, Node, Tensor
+from ..graph.strides import slice_bounds
 from .tflite_schema import ACTIVATIONS, TENSOR_TYPES, schema, window_padding
 from .variant import METADATA_KEY, Variant
 
-# Our op: TFLite's name, its options table, and the op version that brought int8.
+# Our op: TFLite's name, its options table, and the op versions that brought int8 and int16.
 OPERATORS = {
-    "dense": ("FULLY_CONNECTED", "FullyConnectedOptions", 4),
-    "conv": ("CONV_2D", "Conv2DOptions", 3),
-    "depthwise": ("DEPTHWISE_CONV_2D", "DepthwiseConv2DOptions", 3),
-    "transposed_conv": ("TRANSPOSE_CONV", "TransposeConvOptions", 3),
-    "add": ("ADD", "AddOptions", 2),
-    "sub": ("SUB", "SubOptions", 2),
-    "mul": ("MUL", "MulOptions", 2),
+    "dense": ("FULLY_CONNECTED", "FullyConnectedOptions", 4, 7),
+    "conv": ("CONV_2D", "Conv2DOptions", 3, 4),
+    "depthwise": ("DEPTHWISE_CONV_2D", "DepthwiseConv2DOptions", 3, 5),
+    "transposed_conv": ("TRANSPOSE_CONV", "TransposeConvOptions", 3, 5),
+    "matmul": ("BATCH_MATMUL", "BatchMatMulOptions", 2, 3),
+    "add": ("ADD", "AddOptions", 2, 4),
+    "sub": ("SUB", "SubOptions", 2, 5),
+    "mul": ("MUL", "MulOptions", 2, 4),
     "div": ("DIV", "DivOptions", 2),
-    "maximum": ("MAXIMUM", None, 2),
-    "minimum": ("MINIMUM", None, 2),
+    "maximum": ("MAXIMUM", None, 2, 4),
+    "minimum": ("MINIMUM", None, 2, 4),
     "prelu": ("PRELU", None, 1),
-    "mean": ("MEAN", "ReducerOptions", 2),
+    "mean": ("MEAN", "ReducerOptions", 2, 3),
     "sum": ("SUM", "ReducerOptions", 2),
     "reduce_max": ("REDUCE_MAX", "ReducerOptions", 2),
     "softmax": ("SOFTMAX", "SoftmaxOptions", 2),
-    "leaky_relu": ("LEAKY_RELU", "LeakyReluOptions", 1),
-    **{op: (op.upper(), None, 2) for op in ("relu", "abs", "rsqrt")},
+    "leaky_relu": ("LEAKY_RELU", "LeakyReluOptions", 1, 2),
+    **{op: (op.upper(), None, 2, 3) for op in ("relu", "abs")},
+    **{op: (op.upper(), None, 2) for op in ("relu6", "rsqrt")},
+    "requantize": ("QUANTIZE", None, 2),
+    "dequantize": ("DEQUANTIZE", None, 2, 3),
     **{op: (op.upper(), None, 1) for op in ("elu", "hard_swish", "sqrt", "exp", "log", "sin", "cos")},
-    "sigmoid": ("LOGISTIC", None, 2),
-    "tanh": ("TANH", None, 2),
+    "sigmoid": ("LOGISTIC", None, 2, 3),
+    "tanh": ("TANH", None, 2, 3),
     "reshape": ("RESHAPE", None, 1),
-    "transpose": ("TRANSPOSE", None, 2),
-    "concat": ("CONCATENATION", "ConcatenationOptions", 2),
+    "transpose": ("TRANSPOSE", None, 2, 5),
+    "concat": ("CONCATENATION", "ConcatenationOptions", 2, 3),
     "slice": ("STRIDED_SLICE", "StridedSliceOptions", 2),
 }
 # Dilation and the transposed convolution's bias came with later versions.
@@ -43,7 +49,7 @@ FLOAT_VERSIONS = {"depthwise": 2, "transposed_conv": 3}
 
 def write_tflite(variant: Variant) -> bytes:
     graph = variant.graph
-    writer = _Writer(graph.is_quantized)
+    writer = _Writer()
     body = schema.SubGraphT(
         inputs=[writer.index(tensor) for tensor in graph.inputs],
         operators=[writer.operator(node) for node in graph.nodes],
@@ -69,16 +75,23 @@ def write_tflite(variant: Variant) -> bytes:
     return bytes(builder.Output())
 
 
+class _AlignedBuffer(schema.BufferT):
+    """The schema asks for 16 bytes, which the generated classes ignore. A 64-bit bias is read where it lies."""
+
+    def Pack(self, builder: Any) -> Any:
+        builder.Prep(16, len(self.data))
+        return super().Pack(builder)
+
+
 class _Writer:
-    def __init__(self, quantized: bool) -> None:
+    def __init__(self) -> None:
         self.tensors: list[Any] = []
         self.buffers: list[Any] = [schema.BufferT()]
-        self.codes: dict[str, Any] = {}
+        self.codes: dict[tuple[str, int], Any] = {}
         self._indices: dict[Tensor, int] = {}
-        self._quantized = quantized
 
     def buffer(self, content: bytes) -> int:
-        self.buffers.append(schema.BufferT(data=np.frombuffer(content, np.uint8)))
+        self.buffers.append(_AlignedBuffer(data=np.frombuffer(content, np.uint8)))
         return len(self.buffers) - 1
 
     def index(self, tensor: Tensor) -> int:
@@ -99,12 +112,13 @@ class _Writer:
     def operator(self, node: Node) -> Any:
         if node.op not in OPERATORS:
             raise InputError(f"cannot write the {node.op} node '{node.name}' as TFLite")
-        name, options_table, int8_version = OPERATORS[node.op]
+        is_dequantize = node.op == "requantize" and node.output.dtype == "float32"
+        name, options_table, *versions = OPERATORS["dequantize" if is_dequantize else node.op]
         code = getattr(schema.BuiltinOperator, name)
-        version = int8_version if self._quantized else FLOAT_VERSIONS.get(node.op, 1)
-        self.codes.setdefault(name, schema.OperatorCodeT(min(code, 127), version=version, builtinCode=code))
+        version = {"int8": versions[0], "int16": versions[-1]}.get(node.inputs[0].dtype, FLOAT_VERSIONS.get(node.op, 1))
+        self.codes.setdefault((name, version), schema.OperatorCodeT(min(code, 127), version=version, builtinCode=code))
         operator = schema.OperatorT(
-            opcodeIndex=list(self.codes).index(name),
+            opcodeIndex=list(self.codes).index((name, version)),
             inputs=[self.index(tensor) for tensor in _operands(node)],
             outputs=[self.index(node.output)],
         )
@@ -112,6 +126,12 @@ class _Writer:
             operator.builtinOptionsType = getattr(schema.BuiltinOptions, options_table)
             operator.builtinOptions = getattr(schema, f"{options_table}T")(**_options(node))
         return operator
+
+
+@functools.lru_cache(maxsize=4096)
+def _integers(values: tuple[int, ...]) -> Tensor:
+    """Equal lists are one tensor, since the turns of a loop repeat theirs."""
+    return Tensor.constant(f"integers {' '.join(map(str, values))}", np.array(values, np.int32))
 
 
 def _operands(node: Node) -> list[Tensor]:
@@ -123,12 +143,8 @@ def _operands(node: Node) -> list[Tensor]:
     elif node.op in REDUCING_OPS:
         operands = {"axes": [1]}
     elif node.op == "slice":
-        begin, step = np.array(node.attributes["begin"]), np.array(node.attributes["step"])
-        end = begin + step * node.output.shape
-        # A negative end counts from the back, so one before the first value must be spelt that way.
-        end = np.where(end < 0, -np.array(node.inputs[0].shape) - 1, end)
-        operands = {"begin": begin, "end": end, "step": step}
-    added = [Tensor.constant(f"{node.name}.{role}", np.array(value, np.int32)) for role, value in operands.items()]
+        operands = dict(zip(("begin", "end", "step"), slice_bounds(node), strict=True))
+    added = [_integers(tuple(map(int, values))) for values in operands.values()]
     if node.op == "transposed_conv":
         source, weights, bias = node.inputs
         return [*added, weights, source, bias]
@@ -138,6 +154,8 @@ def _operands(node: Node) -> list[Tensor]:
 def _options(node: Node) -> dict[str, Any]:
     if node.op in ("slice", *REDUCING_OPS):
         return {}
+    if node.op == "matmul":
+        return {"adjY": True}
     if node.op == "softmax":
         return {"beta": node.attributes["beta"]}
     if node.op == "leaky_relu":
@@ -145,6 +163,9 @@ def _options(node: Node) -> dict[str, Any]:
     options: dict[str, Any] = {"fusedActivationFunction": ACTIVATIONS[node.activation]}
     if node.op == "concat":
         options["axis"] = node.attributes["axis"]
+    elif node.op in ("add", "sub"):
+        # Otherwise LiteRT takes a path for 16 bits that TFLM lacks.
+        options["potScaleInt16"] = node.output.dtype != "int16"
     elif node.op == "dense":
         options["keepNumDims"] = len(node.output.shape) > 2
     elif node.op in ("conv", "depthwise", "transposed_conv"):

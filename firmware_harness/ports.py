@@ -13,7 +13,7 @@ def port_bytes(library: Library, width: int) -> tuple[list[int], list[int]]:
         hop_bytes = library.front_end.hop * library.pcm_bits // 8
         return [hop_bytes], [hop_bytes]
     compiled = library.network.widths[width]
-    return [port.tensor.size for port in compiled.inputs], [port.tensor.size for port in compiled.outputs]
+    return [port.tensor.nbytes for port in compiled.inputs], [port.tensor.nbytes for port in compiled.outputs]
 
 
 def with_driver(library: Library, *names: str) -> dict[str, str]:

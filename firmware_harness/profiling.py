@@ -26,6 +26,8 @@ FRONT_END_STAGES = {
     "front_compress": "features",
     "front_features": "features",
     "front_mask": "mask",
+    "front_scale": "mask",
+    "front_samples": "samples to and from the network",
     "front_overlap_add": "overlap-add",
     "stapes_process": "PCM in and out",
 }
@@ -67,7 +69,7 @@ def profile_frame(image: Image, width: int, inputs: np.ndarray, device: Device) 
         name = function_of(block.address)
         if name.startswith("layer_") and isinstance(owners[-1], str):
             owners.append(next(remaining))
-        elif name.startswith(("layer_", "dot_")):
+        elif name.startswith(("layer_", "dot_", "real_", "pack")):
             owners.append(owners[-1])
         else:
             owners.append(next((stage for start, stage in FRONT_END_STAGES.items() if name.startswith(start)), CALLS))

@@ -40,8 +40,30 @@ def reduce(builder: Builder, op: str, x: Places, axes: Sequence[int]) -> Places:
 
 def matrix_product(builder: Builder, left: Places, right: Places) -> Places:
     """Of two computed matrices, as attention needs."""
-    products = pointwise(builder, "mul", left[..., :, None, :], right.swapaxes(-1, -2)[..., None, :, :])
-    return reduce(builder, "sum", products, [-1])[..., 0]
+    batch = np.broadcast_shapes(left.shape[:-2], right.shape[:-2])
+    sides = [np.broadcast_to(side, batch + side.shape[-2:]) for side in (left, right.swapaxes(-1, -2))]
+    inputs = [builder.tensor(side, (math.prod(batch), *side.shape[-2:])) for side in sides]
+    size = left.shape[-2], right.shape[-1]
+    return builder.compute("matmul", inputs, (math.prod(batch), *size)).reshape(*batch, *size)
+
+
+def leak(builder: Builder, x: Places, slopes: np.ndarray) -> Places:
+    if np.ptp(slopes) == 0:
+        return pointwise(builder, "leaky_relu", x, slope=float(slopes.ravel()[0]))
+    return pointwise(builder, "prelu", x, builder.constant(slopes))
+
+
+def is_positive(builder: Builder, x: Places) -> Places:
+    """One or zero, since TFLM's truth values would be a fourth type."""
+    above = pointwise(builder, "relu", x)
+    return pointwise(builder, "div", above, pointwise(builder, "maximum", above, builder.constant(2.0**-126)))
+
+
+def choose(builder: Builder, is_first: Places, first: Places, second: Places) -> Places:
+    is_second = pointwise(builder, "sub", builder.constant(1), is_first)
+    return pointwise(
+        builder, "add", *(pointwise(builder, "mul", *pair) for pair in ((is_first, first), (is_second, second)))
+    )
 
 
 def softmax(builder: Builder, x: Places, axis: int) -> Places:

@@ -6,6 +6,7 @@ can reshape, slice, scatter and transpose it. Only when an op reads it does it b
 
 import hashlib
 import math
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
@@ -34,6 +35,7 @@ class Builder:
         self.nodes: list[Node] = []
         self.label = ""
         """Names the tensors that are made next."""
+        self._names: Counter[str] = Counter()
         self._sources: list[Tensor] = []
         self._starts = np.array([ZERO])
         self._owners = np.array([], int)
@@ -52,23 +54,37 @@ class Builder:
         return self.place(Tensor.constant("", np.asarray(values, np.float32)))
 
     def weights(self, values: np.ndarray) -> Tensor:
-        """Equal weights are one tensor, so that the steps of a recurrent layer share theirs."""
+        """Equal weights are one tensor, so that they are stored once."""
         data = np.array(values, np.float32, order="C")
-        named = Tensor.constant(f"{self.label}#weights{len(self._constants)}", data)
-        return self._constants.setdefault((data.shape, _digest(data)), named)
+        if (key := (data.shape, _digest(data))) not in self._constants:
+            self._constants[key] = Tensor.constant(self.new_name("weights"), data)
+        return self._constants[key]
 
-    def emit(self, op: str, inputs: list[Tensor], shape: Shape, **attributes: Any) -> Tensor:
+    def new_name(self, role: str) -> str:
+        """It does not depend on other layers, so the widths of a model agree on it."""
+        name = f"{self.label}#{role}"
+        self._names[name] += 1
+        return name + (str(self._names[name]) if self._names[name] > 1 else "")
+
+    def emit(self, op: str, inputs: list[Tensor], shape: Shape, name: str = "", **attributes: Any) -> Tensor:
         if len(self.nodes) >= MOST_NODES:
             raise InputError(f"at '{self.label}', the model passes the limit of {MOST_NODES} operators")
-        self.nodes.append(Node(op, inputs, Tensor(f"{self.label}#{len(self.nodes)}", shape), attributes))
+        self.nodes.append(Node(op, inputs, Tensor(name or self.new_name(op), shape), attributes))
         return self.nodes[-1].output
 
     def compute(self, op: str, inputs: list[Tensor], shape: Shape, **attributes: Any) -> Places:
         return self.place(self.emit(op, inputs, shape, **attributes))
 
+    @property
+    def place_count(self) -> int:
+        return int(self._starts[-1])
+
+    def source_of(self, place: int) -> Tensor:
+        return self._sources[self.source_index(place)]
+
     def sole_source(self, places: Places) -> Tensor | None:
         """The computed tensor whose values `places` holds once each, in any order."""
-        index = int(self._source_index(places.min()))
+        index = int(self.source_index(places.min()))
         source = self._sources[index]
         is_whole = np.array_equal(np.sort(places, axis=None) - self._starts[index], np.arange(source.size))
         return source if is_whole and source.data is None else None
@@ -87,21 +103,21 @@ class Builder:
             self._gathered[key] = self._reshaped(self._viewed(*found) if found else self._joined(places), shape)
         return self._gathered[key]
 
-    def _source_index(self, places: Any) -> Any:
+    def source_index(self, places: Any) -> Any:
         return np.searchsorted(self._starts, places, side="right") - 1
 
     def _owner(self, places: Places) -> np.ndarray:
-        return self._owners[self._source_index(places)]
+        return self._owners[self.source_index(places)]
 
     def _values(self, places: Places) -> np.ndarray:
-        indices, values = self._source_index(places), np.empty(places.shape, np.float32)
+        indices, values = self.source_index(places), np.empty(places.shape, np.float32)
         for index in np.unique(indices):
             own = indices == index
             values[own] = self._sources[index].values.ravel()[places[own] - self._starts[index]]
         return values
 
     def _view(self, places: Places) -> tuple[Tensor, View] | None:
-        first, last = self._source_index([places.min(), places.max()])
+        first, last = self.source_index([places.min(), places.max()])
         source = self._sources[first]
         view = find_view(places.ravel() - self._starts[first], source.size) if first == last else None
         return (source, view) if view else None

@@ -2,6 +2,7 @@
 
 Ops follow TFLite's layouts and arithmetic. Activations are NHWC. Weights are (out, in) for `dense`,
 (out, height, width, in) for `conv` and `transposed_conv`, and (1, height, width, out) for `depthwise`.
+`matmul` takes (batch, rows, depth) and (batch, columns, depth). Only `requantize` changes a value's type.
 """
 
 import math
@@ -24,6 +25,11 @@ REDUCING_OPS = ("mean", "sum", "reduce_max")
 
 ACTIVATION_RANGES = {"none": (-math.inf, math.inf), "relu": (0, math.inf), "relu6": (0, 6), "relu1": (-1, 1)}
 
+STATED_RANGE = ":stated range"
+"""In the names of the `maximum` and `minimum` that stand for a rounding in a model that was quantized before."""
+
+CODE_LIMITS = {"int8": (-128, 127), "int16": (-32768, 32767)}
+
 
 @dataclass(frozen=True, eq=False)
 class Quantization:
@@ -41,10 +47,10 @@ class Quantization:
     def scale(self) -> float:
         return self.scales.item()
 
-    def quantize(self, values: np.ndarray) -> np.ndarray:
+    def quantize(self, values: np.ndarray, dtype: str = "int8") -> np.ndarray:
         """As TFLM does: divided in single precision, with halves rounded away from zero."""
         steps = (values.astype(np.float32) / np.float32(self.scale)).astype(np.float64)
-        return np.clip(np.trunc(steps + np.copysign(0.5, steps)) + self.zero_point, -128, 127).astype(np.int8)
+        return np.clip(np.trunc(steps + np.copysign(0.5, steps)) + self.zero_point, *CODE_LIMITS[dtype]).astype(dtype)
 
     def dequantize(self, codes: np.ndarray) -> np.ndarray:
         return (codes.astype(np.float32) - self.zero_point) * np.float32(self.scale)
@@ -67,8 +73,17 @@ class Tensor:
         return math.prod(self.shape)
 
     @property
+    def itemsize(self) -> int:
+        return np.dtype(self.dtype).itemsize
+
+    @property
     def nbytes(self) -> int:
-        return self.size * np.dtype(self.dtype).itemsize
+        return self.size * self.itemsize
+
+    @property
+    def zero(self) -> int:
+        """What a real zero is stored as."""
+        return self.quantization.zero_point if self.quantization else 0
 
     @property
     def values(self) -> np.ndarray:
@@ -79,6 +94,13 @@ class Tensor:
     def quant(self) -> Quantization:
         assert self.quantization is not None, f"{self.name} is not quantized"
         return self.quantization
+
+    def stored(self, values: np.ndarray) -> np.ndarray:
+        """Real `values` in this tensor's type."""
+        return self.quantization.quantize(values, self.dtype) if self.quantization else values.astype(np.float32)
+
+    def real(self, stored: np.ndarray) -> np.ndarray:
+        return self.quantization.dequantize(stored) if self.quantization else stored
 
 
 @dataclass(eq=False)
@@ -95,6 +117,10 @@ class Node:
     @property
     def activation(self) -> str:
         return self.attributes.get("activation", "none")
+
+    @property
+    def is_float(self) -> bool:
+        return "float32" in (self.inputs[0].dtype, self.output.dtype)
 
 
 class State(NamedTuple):

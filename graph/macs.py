@@ -6,6 +6,8 @@ from .ir import WEIGHT_CHANNEL_AXIS, Graph, Node
 def node_macs(node: Node) -> int:
     if node.op == "lstm":
         return node.output.size // node.output.shape[-1] * sum(weights.size for weights in node.inputs[1:9])
+    if node.op == "matmul":
+        return node.output.size * node.inputs[0].shape[-1]
     if node.op not in WEIGHT_CHANNEL_AXIS:
         return 0
     # A transposed convolution applies its kernel once per input pixel, the others once per output pixel.

@@ -1,8 +1,11 @@
 """Rewrites that keep a graph's results."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from .ir import ACTIVATION_RANGES, WEIGHT_CHANNEL_AXIS, Graph, Node, Tensor
+from .loops import loop_of
 
 
 def fold_activations(graph: Graph) -> Graph:
@@ -44,6 +47,7 @@ def fold_scaling(graph: Graph) -> Graph:
         if (
             layer is None
             or node.op not in ("add", "mul")
+            or loop_of(node.name)
             or constant.data is None
             or constant.size not in constant.shape[-1:]
             or node.output.shape != source.shape
@@ -63,6 +67,44 @@ def fold_scaling(graph: Graph) -> Graph:
             layers[node.output] = node
     graph.nodes = kept
     return graph
+
+
+def divide_once(graph: Graph) -> Graph:
+    """Multiply by the reciprocal of a divisor that is constant or shared, since TFLM cannot divide in 16 bits."""
+    nodes: list[Node] = []
+    for node in graph.nodes:
+        dividend, divisor = node.inputs[0], node.inputs[-1]
+        if node.op == "div" and divisor.data is not None and divisor.data.all():
+            node = replace(node, op="mul", inputs=[dividend, Tensor.constant(f"{node.name}:inverse", 1 / divisor.data)])
+        elif node.op == "div" and divisor.data is None and divisor.size < node.output.size:
+            one = Tensor.constant(f"{node.name}:one", np.ones(1, np.float32))
+            nodes.append(Node("div", [one, divisor], Tensor(f"{node.name}:inverse", divisor.shape or (1,))))
+            node = replace(node, op="mul", inputs=[dividend, nodes[-1].output])
+        nodes.append(node)
+    return replace(graph, nodes=nodes)
+
+
+def part_for(graph: Graph, outputs: list[Tensor]) -> Graph:
+    """What computing `outputs` needs, in this frame or through its state."""
+    producers, states = {node.output: node for node in graph.nodes}, dict(graph.states)
+    needed, pending = set[Tensor](), list(outputs)
+    while pending:
+        if (tensor := pending.pop()) not in needed:
+            needed.add(tensor)
+            pending += producers[tensor].inputs if tensor in producers else [states.get(tensor, tensor)]
+    kept = [state for state in graph.states if state.input in needed]
+    return Graph(
+        [node for node in graph.nodes if node.output in needed],
+        [port for port in graph.inputs if port in needed],
+        [*outputs, *(state.output for state in kept)],
+        kept,
+    )
+
+
+def side_by_side(first: Graph, second: Graph, prefix: str) -> Graph:
+    """Two graphs as one. The second's names gain `prefix`."""
+    second = second.substitute({each: replace(each, name=prefix + each.name) for each in second.tensors()})
+    return Graph(*(getattr(first, part) + getattr(second, part) for part in ("nodes", "inputs", "outputs", "states")))
 
 
 def drop_unused(graph: Graph) -> Graph:

@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .ir import Node
+
 MOST_AXES = 4
 """TFLM slices and broadcasts no more."""
 
@@ -36,6 +38,14 @@ def find_view(places: np.ndarray, source_size: int) -> View | None:
         block = unit
     whole, begins, steps, size = zip(*axes, strict=True)
     return View(whole, begins, steps, size, tuple(np.argsort(outermost_first).tolist()))
+
+
+def slice_bounds(node: Node) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """A slice's begin, end and step, as TFLite and ONNX spell them."""
+    begin, step = np.array(node.attributes["begin"]), np.array(node.attributes["step"])
+    end = begin + step * node.output.shape
+    # A negative end counts from the back, so one before the first value must be spelt that way.
+    return begin, np.where(end < 0, -np.array(node.inputs[0].shape) - 1, end), step
 
 
 def _loops(places: np.ndarray) -> list[tuple[int, int]] | None:

@@ -44,7 +44,7 @@ def model_files(folder: Path, quantized: bool) -> list[Path]:
     return [
         folder / name
         for name in manifest.files
-        if name.endswith(".tflite") and name.endswith("_int8.tflite") == quantized
+        if name.startswith("tflite/") and name.endswith("_int8.tflite") == quantized
     ]
 
 

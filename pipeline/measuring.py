@@ -18,6 +18,7 @@ from ..firmware_harness.emulation import emulate
 from ..firmware_harness.image import Image, build_image
 from ..firmware_harness.profiling import profile_frame, profile_function
 from ..firmware_harness.qemu_runner import require_qemu
+from ..graph.ir import CODE_LIMITS
 from ..graph.macs import graph_macs
 from .model import BUNDLED_AUDIO, Model, Stored
 from .report import CycleBasis, FunctionReport, ImageReport, Report, VariantReport
@@ -83,8 +84,11 @@ def measure(model: Model, device: Device, progress: Progress) -> Report:
 def _inputs(variant: Variant) -> np.ndarray:
     """(frames, values): noisy speech for a frame loop, and seeded random codes for a bare network."""
     if (front_end := variant.front_end) is None:
-        values = sum(tensor.size for tensor in variant.graph.plain_inputs)
-        return np.random.default_rng(0).integers(-128, 128, (RANDOM_FRAMES, values), np.int8)
+        rng, parts = np.random.default_rng(0), []
+        for tensor in variant.graph.plain_inputs:
+            shape, limits = (RANDOM_FRAMES, tensor.size), CODE_LIMITS.get(tensor.dtype)
+            parts.append((rng.integers(*limits, shape) if limits else rng.random(shape)).astype(tensor.dtype))
+        return np.hstack([part.view(np.int8) for part in parts])
     return np.resize(to_pcm(read_mono(DEMO_CLIP, front_end.sample_rate)), (AUDIO_FRAMES, front_end.hop))
 
 
@@ -92,7 +96,12 @@ def _variant_report(variant: Variant, **measured: Any) -> VariantReport:
     latency = variant.front_end.algorithmic_latency_ms if variant.front_end else None
     macs = graph_macs(variant.graph)
     return VariantReport(
-        name=variant.name, width=variant.width, macs_per_frame=macs, algorithmic_latency_ms=latency, **measured
+        name=variant.name,
+        width=variant.width,
+        macs_per_frame=macs,
+        algorithmic_latency_ms=latency,
+        precision=variant.precision,
+        **measured,
     )
 
 

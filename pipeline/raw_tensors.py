@@ -31,9 +31,8 @@ def run(settings: Settings, inputs: Arrays, progress: Progress = silent) -> dict
     graph, codes = variant.graph, _input_codes(variant, inputs)
     frames = len(next(iter(codes.values())))
     feedback = _feedback(graph, [tensor for tensor in graph.inputs if tensor not in codes])
-    packed = np.hstack(
-        [codes.get(each, np.full((frames, each.size), each.quant.zero_point, np.int8)) for each in graph.inputs]
-    )
+    given = (codes.get(each, np.full((frames, each.size), each.zero, each.dtype)) for each in graph.inputs)
+    packed = np.hstack([np.ascontiguousarray(values).view(np.int8) for values in given])
 
     graphs = {variant.name: graph.with_states_as_ports()}
     outputs = None
@@ -47,7 +46,9 @@ def run(settings: Settings, inputs: Arrays, progress: Progress = silent) -> dict
         if on_host is not None:
             check_against_host(outputs, on_host, core)
     return {
-        tensor.name: _from_codes(tensor, variant.port_types, outputs[:, columns].reshape(frames, *tensor.shape))
+        tensor.name: _from_codes(tensor, variant.port_types, outputs[:, columns].copy().view(tensor.dtype)).reshape(
+            frames, *tensor.shape
+        )
         for tensor, columns in _columns(graph.outputs).items()
     }
 
@@ -72,32 +73,32 @@ def run_files(settings: Settings, inputs: Path, outputs: Path, progress: Progres
 
 
 def _columns(tensors: list[Tensor]) -> dict[Tensor, slice]:
-    ends = np.cumsum([tensor.size for tensor in tensors]).tolist()
-    return {tensor: slice(end - tensor.size, end) for tensor, end in zip(tensors, ends, strict=True)}
+    ends = np.cumsum([tensor.nbytes for tensor in tensors]).tolist()
+    return {tensor: slice(end - tensor.nbytes, end) for tensor, end in zip(tensors, ends, strict=True)}
 
 
 def _to_codes(tensor: Tensor, port_types: dict[str, str], values: np.ndarray) -> np.ndarray:
-    port_type = port_types.get(tensor.name, "int8")
+    port_type = port_types.get(tensor.name, tensor.dtype)
     if port_type == "float32":
         if values.dtype.kind not in "fiu" or not np.isfinite(values).all():
             raise InputError(f"{tensor.name!r} must hold finite real numbers")
-        return tensor.quant.quantize(values)
-    lowest = np.iinfo(port_type).min
-    if values.dtype.kind not in "iu" or values.min() < lowest or values.max() > lowest + 255:
-        meaning = f"real = {tensor.quant.scale:.6g} * (code {-tensor.quant.zero_point - 128 - lowest:+d})"
+        return tensor.stored(values)
+    limits, offset = np.iinfo(port_type), 128 * (port_type == "uint8")
+    if values.dtype.kind not in "iu" or values.min() < limits.min or values.max() > limits.max:
+        meaning = f"real = {tensor.quant.scale:.6g} * (code {-tensor.zero - offset:+d})"
         raise InputError(f"{tensor.name!r} must hold {port_type} codes, where {meaning}")
-    return (values.astype(np.int16) - lowest - 128).astype(np.int8)
+    return (values.astype(np.int16) - offset).astype(tensor.dtype)
 
 
 def _from_codes(tensor: Tensor, port_types: dict[str, str], codes: np.ndarray) -> np.ndarray:
-    port_type = port_types.get(tensor.name, "int8")
+    port_type = port_types.get(tensor.name, tensor.dtype)
     if port_type == "float32":
-        return tensor.quant.dequantize(codes)
+        return tensor.real(codes)
     return (codes.astype(np.int16) + 128).astype(np.uint8) if port_type == "uint8" else codes
 
 
 def _input_codes(variant: Variant, inputs: Arrays) -> dict[Tensor, np.ndarray]:
-    """(frames, values) of int8, for each input that was given."""
+    """(frames, values) in the type that the C takes, for each input that was given."""
     tensors, codes = {tensor.name: tensor for tensor in variant.graph.inputs}, {}
     for name, values in inputs.items():
         if name not in tensors:
@@ -119,7 +120,7 @@ def _feedback(graph: Graph, left_out: list[Tensor]) -> list[State]:
     """The output for each left-out input: the model's own pairs, or else equal numbers of one shape, in name order."""
     pairs = [state for state in graph.states if state.input in left_out]
     likenesses: list[Callable[[Tensor], Hashable]] = [
-        lambda t: (t.shape, t.quant.scale, t.quant.zero_point),
+        lambda t: (t.shape, t.quantization and t.quant.scale, t.zero),
         lambda t: t.shape,
     ]
     for likeness in [] if any(state.input in graph.inputs for state in graph.states) else likenesses:
@@ -151,6 +152,7 @@ def _run_with_feedback(stream: HostStream, graph: Graph, packed: np.ndarray, fee
     sources, results, outputs = _columns(graph.inputs), _columns(graph.outputs), []
     for frame in packed:
         for source, result in feedback if outputs else []:
-            frame[sources[source]] = source.quant.quantize(result.quant.dequantize(outputs[-1][results[result]]))
+            last = result.real(outputs[-1][results[result]].view(result.dtype))
+            frame[sources[source]] = source.stored(last).view(np.int8)
         outputs.append(stream.run(frame)[0])
     return np.array(outputs)

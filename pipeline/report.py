@@ -4,6 +4,7 @@ from typing import Literal
 
 from pydantic import BaseModel
 
+from ..export.precision_report import PrecisionReport
 from ..firmware_harness.budget import Limit, Verdict
 from ..firmware_harness.share import Share
 
@@ -53,6 +54,7 @@ class VariantReport(Memory):
     measured_host_ms_per_frame: float | None = None
     algorithmic_latency_ms: float | None = None
     layers: list[Share] = []
+    precision: PrecisionReport | None = None
     quality: dict[str, Quality] = {}
     files: dict[str, str] = {}
 

@@ -7,7 +7,7 @@ import joblib
 import numpy as np
 
 from ..audio.files import has_over_16_bits
-from ..audio.frontend import FrontEnd
+from ..audio.framing import Framing
 from ..audio.metrics import metric_names, score
 from ..audio.pairs import Pair, pair_folders
 from ..audio.streaming import FrameLoop, enhance_samples
@@ -85,7 +85,7 @@ def score_model(model: Model, pairs: list[Pair], settings: Settings, progress: P
     )
 
 
-def _score_clips(pairs: Sequence[Pair], enhancers: Sequence[Enhancer], front_end: FrontEnd) -> np.ndarray:
+def _score_clips(pairs: Sequence[Pair], enhancers: Sequence[Enhancer], front_end: Framing) -> np.ndarray:
     """(clips, systems, metrics). The first system is no processing."""
     new_loops, rows = [enhancer() for enhancer in enhancers], []
     for pair in pairs:

@@ -1,7 +1,7 @@
 """What the commands are asked to do: `stapes.toml`, overridden by flags."""
 
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
@@ -10,9 +10,14 @@ from ..core.formats import parse_fields, read_toml
 from ..firmware_harness.devices import DEFAULT_DEVICE
 from .folder import holds_int8
 
+if TYPE_CHECKING:
+    from ..audio.frontend import PlainFrontEnd
+
 CONFIG_FILE = Path("stapes.toml")
 DEFAULT_MODEL = "conv-fsenet"
 PATH_KEYS = ("calib", "clean", "noisy", "out")
+FRONT_END_KEYS = ("io", "fft", "hop", "window", "rate", "second_stage", "states")
+QUANTIZING_KEYS = ("calib", "precision", "tolerance_db", "fine_tune")
 
 NameOrPath = Annotated[str | Path, Field(union_mode="left_to_right")]
 Widths = Annotated[
@@ -21,8 +26,20 @@ Widths = Annotated[
 ]
 
 
+def _pairs(given: Any) -> Any:
+    """Flags give a list of INPUT=OUTPUT."""
+    if not isinstance(given, list | tuple):
+        return given
+    if not all("=" in str(each) for each in given):
+        raise ValueError("write each as INPUT=OUTPUT")
+    return dict([part.strip() for part in str(each).split("=", 1)] for each in given)
+
+
+States = Annotated[dict[str, str], BeforeValidator(_pairs)]
+
+
 class Settings(BaseModel):
-    """`model` is a bundled name, a checkpoint, a `.tflite` file or a folder that Stapes wrote."""
+    """`model` is a bundled name, a model file, `module:factory` or a folder that Stapes wrote."""
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 
@@ -36,11 +53,47 @@ class Settings(BaseModel):
     noisy: Path | None = None
     out: Path = Path("stapes-out")
 
+    # The front end of a model that carries none.
+    io: Literal["complex", "mask", "waveform"] | None = None
+    fft: int | None = None
+    hop: int | None = None
+    window: Literal["sqrt-hann", "hann", "none"] | None = None
+    rate: int | None = None
+    second_stage: NameOrPath | None = None
+    states: States = {}
+    """From input to output, where names and shapes do not tell."""
+
+    precision: Literal["auto", "int8", "int16x8"] | None = None
+    tolerance_db: Annotated[float, Field(ge=-80, le=0)] | None = None
+    fine_tune: Annotated[int, Field(ge=0)] | None = None
+
     @model_validator(mode="after")
     def _scoring_needs_both(self) -> Self:
         if (self.clean is None) != (self.noisy is None):
             raise ValueError("clean and noisy go together: give both folders, or neither")
         return self
+
+    @model_validator(mode="after")
+    def _front_end_is_whole(self) -> Self:
+        needed = ("io", "fft", "hop", "window")
+        missing = [f"--{name}" for name in needed if getattr(self, name) is None]
+        if missing and any(getattr(self, name) for name in FRONT_END_KEYS):
+            raise ValueError(f"a front end needs {' and '.join(missing)} too")
+        return self
+
+    @property
+    def front_end(self) -> "PlainFrontEnd | None":
+        if self.io is None:
+            return None
+        from ..audio.frontend import PlainFrontEnd
+
+        fields = {"io": self.io, "fft_size": self.fft, "hop": self.hop, "window": self.window}
+        fields |= {"sample_rate": 16000 if self.rate is None else self.rate, "stages": 2 if self.second_stage else 1}
+        return parse_fields(PlainFrontEnd, fields, "the front end")
+
+    @property
+    def asks_to_quantize(self) -> bool:
+        return any(getattr(self, name) is not None for name in QUANTIZING_KEYS)
 
     @classmethod
     def load(cls, config: Path | None = None, **flags: Any) -> "Settings":
@@ -50,9 +103,10 @@ class Settings(BaseModel):
         config = config or (CONFIG_FILE if CONFIG_FILE.is_file() else None)
         stored = _read(config) if config else {}
         given = {key: value for key, value in flags.items() if value is not None}
-        if "calib" in stored and holds_int8(Path(str((stored | given).get("model", DEFAULT_MODEL)))):
-            # It has been calibrated. Only the flag asks for that to be done again.
-            del stored["calib"]
+        model = Path(str((stored | given).get("model", DEFAULT_MODEL)))
+        if stored.keys() & QUANTIZING_KEYS and holds_int8(model):
+            # It has been quantized. Only a flag asks for that to be done again.
+            stored = {key: value for key, value in stored.items() if key not in QUANTIZING_KEYS}
         return parse_fields(
             cls, stored | given, f"{config} and the flags" if stored and given else config or "the flags"
         )
@@ -66,6 +120,8 @@ def _read(config: Path) -> dict[str, Any]:
             raise InputError(f"{config}: {key} is empty; give it a value, or remove the line")
         if isinstance(value, str):
             path = config.parent / Path(value).expanduser()
-            if key in PATH_KEYS or (key in ("model", "device") and path.suffix) or (key == "model" and path.is_dir()):
+            is_model = key in ("model", "second_stage")
+            is_file = (is_model or key == "device") and path.suffix and (":" not in path.name or ".py:" in path.name)
+            if key in PATH_KEYS or is_file or (is_model and path.is_dir()):
                 stored[key] = path
     return stored

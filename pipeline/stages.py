@@ -9,7 +9,10 @@ from ..audio.files import read_mono, to_pcm
 from ..audio.streaming import enhance_samples
 from ..core.errors import InputError
 from ..core.progress import Progress, silent
+from ..export.tflite_writer import write_tflite
+from ..export.variant import Variant
 from ..firmware_harness.devices import Device, find_device
+from ..graph.passes import part_for
 from .folder import check_free, write_folder
 from .measuring import measure, ready_device
 from .model import Model, Stored
@@ -30,7 +33,7 @@ def export(settings: Settings, progress: Progress = silent) -> Path:
 
 
 def quantize(settings: Settings, progress: Progress = silent) -> Path:
-    """As `export`, and the same in int8."""
+    """As `export`, and the same quantized."""
     model = _open(settings, progress)
     write_folder(settings.out, _model_files(model.floats + model.int8s))
     return settings.out
@@ -73,7 +76,8 @@ def deploy(settings: Settings, progress: Progress = silent) -> Report:
 def _open(settings: Settings, progress: Progress) -> Model:
     model, out = Model(settings, progress), settings.out.resolve()
     ours = {out / name for name in check_free(settings.out, [])}
-    if model.path.resolve() in ours or (model.path.resolve() == out and settings.widths):
+    source = Path(str(model.source)).resolve()
+    if source in ours or (source == out and settings.widths):
         raise InputError(f"{settings.out} holds the model itself, whose other files would be lost; use another --out")
     return model
 
@@ -93,6 +97,10 @@ def _model_files(widths: list[Stored]) -> Files:
             from ..export.onnx_writer import write_onnx
 
             files[_file_name("onnx", stem)] = write_onnx(variant).SerializeToString()
+        if variant.front_end is not None and variant.front_end.stages > 1:
+            for number, result in enumerate(variant.graph.plain_outputs, 1):
+                stage = Variant(part_for(variant.graph, [result]), variant.width)
+                files[f"stages/{stem}_stage{number}.tflite"] = write_tflite(stage)
     return files
 
 

@@ -1,15 +1,18 @@
 """Reports as tables of text, which the terminal and the HTML page both show."""
 
+from collections import Counter
 from pathlib import Path
 from typing import NamedTuple
 
 import jinja2
 
 from ..core.errors import some_of
+from ..export.precision_report import OVERLOAD_FRAMES, PrecisionReport
 from ..firmware_harness.devices import Device
 from ..firmware_harness.share import Share
 from .report import CycleBasis, Evaluation, FunctionReport, Report
 
+WORST_LAYERS = 5
 METRIC_TITLES = {"pesq": ("PESQ", 3), "estoi": ("ESTOI", 3), "si_sdr": ("SI-SDR dB", 2), "si_sir": ("SI-SIR dB", 2)}
 
 
@@ -61,7 +64,9 @@ def quality_table(evaluation: Evaluation) -> Table:
     metrics = [METRIC_TITLES[name] for name in evaluation.unprocessed]
     named = {"unprocessed": evaluation.unprocessed}
     named |= {
-        f"{width} {kind}": quality for width, kinds in evaluation.variants.items() for kind, quality in kinds.items()
+        f"{width} {'float' if kind == 'float' else 'firmware'}": quality
+        for width, kinds in evaluation.variants.items()
+        for kind, quality in kinds.items()
     }
     rows = [
         [name, *(_number(value, digits) for value, (_, digits) in zip(quality.values(), metrics, strict=True))]
@@ -94,8 +99,42 @@ def layer_table(title: str, shares: list[Share]) -> Table:
     return Table(title, ["", *shown], rows, notes)
 
 
+def precision_table(width: str, precision: PrecisionReport, most: int | None = None) -> Table:
+    """With `most`, only that many of the worst layers."""
+    rows = [
+        [
+            _shortened(layer.name),
+            layer.op,
+            layer.precision,
+            _number(layer.distortion_db, 1),
+            _number(layer.saturated_frames or None),
+        ]
+        for layer in precision.layers[:most]
+    ]
+    counts = Counter(
+        layer.precision for layer in precision.layers if layer.op != "state" and not layer.op.startswith("to ")
+    )
+    saturated = [_shortened(layer.name) for layer in precision.layers if layer.saturated_frames]
+    islands = [_shortened(layer.name) for layer in precision.float_islands if layer.op != "state"]
+    verdict = "within" if precision.distortion_db <= precision.tolerance_db else "over"
+    notes = [
+        f"Layers: {', '.join(f'{count} {name}' for name, count in counts.most_common())}.",
+        f"Distortion against float measured {precision.distortion_db:.1f} dB, {verdict} the tolerance of "
+        f"{precision.tolerance_db:g} dB. Each layer's share is an estimate.",
+        f"Saturation is counted in {OVERLOAD_FRAMES} frames of clipping speech: {some_of(saturated) or 'none'}.",
+        *([f"Float islands: {some_of(islands, 5 if most else len(islands))}."] if islands else []),
+    ]
+    columns = ["", "op", "precision", "error, dB\n(est.)", "saturated\nframes"]
+    return Table(f"Error by layer of {width}, worst first", columns, rows, notes)
+
+
+def _shortened(name: str) -> str:
+    return name if len(name) <= 40 else f"...{name[-37:]}"
+
+
 def layer_tables(report: Report) -> list[Table]:
-    return [
+    errors = [precision_table(each.name, each.precision) for each in report.variants if each.precision]
+    return errors + [
         layer_table(f"Layers of {each.name}, in its first frame", each.layers)
         for each in report.variants
         if each.layers
@@ -103,7 +142,12 @@ def layer_tables(report: Report) -> list[Table]:
 
 
 def summary_tables(report: Report) -> list[Table]:
-    return [*([quality_table(report.evaluation)] if report.evaluation else []), cost_table(report)]
+    widest = report.variants[0]
+    return [
+        *([precision_table(widest.name, widest.precision, WORST_LAYERS)] if widest.precision else []),
+        *([quality_table(report.evaluation)] if report.evaluation else []),
+        cost_table(report),
+    ]
 
 
 def function_table(report: FunctionReport) -> Table:

@@ -1,1 +1,1 @@
-"""Calibration and int8 quantization."""
+"""Calibration, the choice of precision for each tensor, and quantization."""

@@ -15,8 +15,8 @@ from nncf.quantization.advanced_parameters import (
 from nncf.quantization.range_estimator import RangeEstimatorParametersSet
 from onnx import numpy_helper
 
-from ..export.float_runtime import Feed
 from ..export.onnx_writer import write_onnx
+from ..export.runtime import Feed
 from ..export.variant import Variant
 from ..graph.ir import MOVING_OPS, WEIGHT_CHANNEL_AXIS, Graph, Node, Tensor
 

@@ -2,13 +2,18 @@ import os
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
+import soundfile
 from stapes import pipeline
 from stapes.audio.files import read_mono
 from stapes.cli.main import main
+from stapes.export.runtime import Runtime
 from stapes.pipeline.model import BUNDLED_AUDIO, Model
+from tflite_builder import Tflm
 
 SHARED = Path(__file__).parents[2] / "shared"
+SMALL_FRONT_END = {"fft": 64, "hop": 32, "window": "hann"}
 
 
 def require(condition, reason):
@@ -60,6 +65,33 @@ def model(deployed):
 def noisy():
     """Two seconds of noisy speech, a whole number of hops."""
     return read_mono(BUNDLED_AUDIO / "demo" / "noisy" / "water.flac", 16000)[: 125 * 256]
+
+
+@pytest.fixture(scope="session")
+def short_calibration(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("calibration")
+    soundfile.write(
+        folder / "one.wav", read_mono(BUNDLED_AUDIO / "calibration" / "3_water.flac", 16000)[8000:20000], 16000
+    )
+    return folder
+
+
+def assert_files_match_tflm(model, samples, most_error=0, core="host", frames=20):
+    """On what audio really sends the quantized network. `most_error` is for float islands with a log or the like."""
+    stored, seen = model.int8s[0], []
+    graph, content = stored.variant.graph, stored.path.read_bytes()
+    loop = Runtime(content).frame_loop(lambda stage, feed: seen.append((stage, dict(feed))))
+    loop(samples[len(samples) // 2 :][: frames * model.front_end.hop])
+    inputs = {
+        port.name: np.stack([feed[port.name] for stage, feed in seen if stage == own])
+        for own, port in enumerate(graph.plain_inputs)
+    }
+    expected = Tflm(content).run(inputs, {past.name: new.name for past, new in graph.states})
+    actual = pipeline.run(pipeline.Settings(model=stored.path, device=core), inputs)
+    for port in graph.outputs:
+        wanted = port.real(expected[port.name])
+        assert np.abs(port.real(actual[port.name]) - wanted).max() <= most_error * np.abs(wanted).max(), port.name
+    assert all(len(np.unique(expected[port.name])) > 8 for port in graph.plain_outputs)
 
 
 @pytest.fixture

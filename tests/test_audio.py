@@ -9,7 +9,8 @@ import pytest
 import soundfile
 import soxr
 import torch
-from stapes.audio.frontend import FloatFrameLoop, FrontEnd
+from stapes.audio.framing import FloatFrameLoop
+from stapes.audio.frontend import FrontEnd
 from stapes.audio.metrics import score, si_sdr, si_sir
 from stapes.audio.pairs import pair_folders
 from stapes.audio.streaming import enhance_samples
@@ -18,7 +19,7 @@ from stapes.audio.streaming import enhance_samples
 @pytest.mark.parametrize("front_end", [FrontEnd(), FrontEnd(fft_size=256, hop=64, window="hann")])
 def test_the_frame_loop_is_torchs_stft_and_istft_in_any_blocks(front_end, noisy):
     gains = np.random.default_rng(0).random(front_end.bins, np.float32)
-    loop = FloatFrameLoop(front_end, lambda features: np.broadcast_to(gains, features.shape))
+    loop = FloatFrameLoop(front_end, front_end.enhancer([lambda features: np.broadcast_to(gains, features.shape)]))
     ours = np.concatenate([loop(block) for block in np.split(noisy, [256, 1024, 9 * 256])])[front_end.delay :]
     window = torch.hann_window(front_end.fft_size) ** (0.5 if front_end.window == "sqrt-hann" else 1)
     shape = {"n_fft": front_end.fft_size, "hop_length": front_end.hop, "window": window}
@@ -32,7 +33,9 @@ def test_the_frame_loop_is_torchs_stft_and_istft_in_any_blocks(front_end, noisy)
 def test_length_and_timing_are_kept(length):
     samples, front_end = np.random.default_rng(length).uniform(-1, 1, length).astype(np.float32), FrontEnd()
     np.testing.assert_allclose(
-        enhance_samples(samples, FloatFrameLoop(front_end, np.ones_like), front_end), samples, atol=1e-5
+        enhance_samples(samples, FloatFrameLoop(front_end, front_end.enhancer([np.ones_like])), front_end),
+        samples,
+        atol=1e-5,
     )
 
 

@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 import soundfile
 from stapes.pipeline import folder
-from stapes.pipeline.model import BUNDLED_AUDIO, BUNDLED_MODELS
+from stapes.pipeline.locating import BUNDLED_MODELS
+from stapes.pipeline.model import BUNDLED_AUDIO
 from tflite_builder import Tflm, assert_same
 
 DEMO = BUNDLED_AUDIO / "demo"

@@ -12,7 +12,7 @@ from stapes.core.errors import InputError
 from stapes.export.torch_reader import read_torch
 from stapes.graph.macs import graph_macs
 from stapes.models.checkpoint import Checkpoint
-from stapes.pipeline.model import BUNDLED_MODELS
+from stapes.pipeline.locating import BUNDLED_MODELS
 from tflite_builder import Tflm
 
 WIDTHS = {"w100": 1.0, "w50": 0.5, "w25": 0.25}

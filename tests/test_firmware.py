@@ -7,10 +7,11 @@ import pytest
 import torch
 from conftest import require_core
 from stapes.audio.files import from_pcm, to_pcm
-from stapes.audio.frontend import FloatFrameLoop, FrontEnd
+from stapes.audio.framing import FloatFrameLoop
+from stapes.audio.frontend import FrontEnd
 from stapes.audio.metrics import si_sdr
 from stapes.codegen.library import generate_library
-from stapes.export.float_runtime import FloatRuntime
+from stapes.export.runtime import Runtime
 from stapes.export.tflite_writer import write_tflite
 from stapes.export.torch_reader import read_torch
 from stapes.export.variant import Variant
@@ -19,7 +20,7 @@ from stapes.firmware_harness.emulation import emulate
 from stapes.firmware_harness.host import HostFirmware
 from stapes.firmware_harness.image import build_image
 from stapes.graph.ir import Graph, Node, Quantization, Tensor
-from stapes.quantize.int8 import quantize_widths
+from stapes.quantize.search import quantize_widths
 from tflite_builder import Tflm
 
 
@@ -74,7 +75,7 @@ def test_pcm_is_identical_on_every_target(model, noisy, name):
 def test_the_firmware_follows_the_float_model(model, noisy, gain):
     samples = from_pcm(to_pcm(noisy * gain))
     for width, stored in enumerate(model.floats):
-        assert si_sdr(FloatRuntime(stored.variant).frame_loop()(samples), model.host.stream(width)(samples)) > 29
+        assert si_sdr(Runtime(stored.path.read_bytes()).frame_loop()(samples), model.host.stream(width)(samples)) > 29
 
 
 @pytest.mark.parametrize("name", ["cortex-m4", "cortex-m55", "rv32imc"])
@@ -151,7 +152,7 @@ def test_integer_features_are_the_float_ones(front_end, noisy):
     features = Tensor("features", (1, front_end.bins), "int8", Quantization.per_tensor(6 / 255, -128))
     mask = Tensor("mask", features.shape, "int8", Quantization.per_tensor(1 / 256, -128))
     graphs = {"w100": Graph([Node("reshape", [features], mask)], [features], [mask])}
-    expected = FloatFrameLoop(front_end, lambda frames: frames * (255 / 6 / 256))(noisy)
+    expected = FloatFrameLoop(front_end, front_end.enhancer([lambda frames: frames * (255 / 6 / 256)]))(noisy)
     actual = from_pcm(outputs_on("host", graphs, front_end, 0, to_pcm(noisy)).view(np.int16).ravel())
     assert np.linalg.norm(actual - expected) < 0.006 * np.linalg.norm(expected)
 
@@ -179,9 +180,11 @@ def odd_widths(noisy):
     torch.manual_seed(0)
     network, front_end = OddlySized(), FrontEnd(fft_size=128, hop=64)
     floats = [Variant(read_torch(network, 65, width), width, front_end) for width in (1.0, 0.7, 0.3)]
-    offline = FloatFrameLoop(front_end, lambda frames: network(torch.from_numpy(frames)[None], 0.7)[0].detach().numpy())
-    np.testing.assert_allclose(FloatRuntime(floats[1]).frame_loop()(noisy), offline(noisy), atol=1e-6)
-    return quantize_widths(floats, [noisy[:8000]])
+    offline = FloatFrameLoop(
+        front_end, front_end.enhancer([lambda frames: network(torch.from_numpy(frames)[None], 0.7)[0].detach().numpy()])
+    )
+    np.testing.assert_allclose(Runtime(write_tflite(floats[1])).frame_loop()(noisy), offline(noisy), atol=1e-6)
+    return quantize_widths(floats, [noisy[:8000]], "int8")
 
 
 def test_another_slimmable_network_matches_tflm_at_every_width(odd_widths, core):

@@ -16,13 +16,20 @@ def test_one_error_lists_every_unsupported_node(cli):
     x = builder.input((1, 4), 0.1)
     first = builder.op("SIN", [x], builder.tensor((1, 4), 0.1, name="first_offender"))
     fine = builder.op("TANH", [first], builder.tensor((1, 4), 1 / 128, name="innocent"))
-    wide = builder.op("QUANTIZE", [fine], builder.tensor((1, 4), 0.001, dtype="int16", name="second_offender"))
+    wide = builder.op("QUANTIZE", [fine], builder.tensor((1, 4), 0.001, dtype="int16"))
+    wide = builder.op("ELU", [wide], builder.tensor((1, 4), 0.001, dtype="int16", name="second_offender"))
     Path("model.tflite").write_bytes(
         builder.file([wide, builder.op("CUMSUM", [x], builder.tensor((1, 4), 0.1, name="third"))])
     )
     message = cli("compile", "model.tflite", status=2)
     assert all(
-        part in message for part in ("3 nodes", "SIN 'first_offender'", "'second_offender' is int16", "CUMSUM 'third'")
+        part in message
+        for part in (
+            "3 nodes",
+            "SIN 'first_offender'",
+            "'second_offender': it is not supported in int16",
+            "CUMSUM 'third'",
+        )
     )
     assert "innocent" not in message
     assert not Path("stapes-out").exists()

@@ -7,6 +7,8 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 from tflite_micro.python.tflite_micro import runtime
 
+PORT_TYPES = {getattr(schema.TensorType, name.upper()): name for name in ("int8", "int16", "float32")}
+
 
 @dataclass(frozen=True)
 class Value:
@@ -82,7 +84,11 @@ class Tflm:
             {body.tensors[index].name.decode(): body.tensors[index] for index in ports}
             for ports in (body.inputs, body.outputs)
         )
-        self._interpreter = runtime.Interpreter.from_bytes(content, arena_size=1 << 23)
+        self._interpreter = runtime.Interpreter.from_bytes(content, arena_size=1 << 24)
+
+    def zeros(self, name):
+        port = self.inputs[name]
+        return np.full(port.shape, port.quantization.zeroPoint[0] if port.quantization else 0, PORT_TYPES[port.type])
 
     def step(self, inputs):
         for position, name in enumerate(self.inputs):
@@ -93,10 +99,7 @@ class Tflm:
     def run(self, inputs, feedback=None):
         """Arrays of frames in and out. `feedback` maps an input to the output that becomes its next value."""
         feedback, results = feedback or {}, []
-        carried = {
-            name: np.full(self.inputs[name].shape, self.inputs[name].quantization.zeroPoint[0], np.int8)
-            for name in feedback
-        }
+        carried = {name: self.zeros(name) for name in feedback}
         for frame in zip(*inputs.values(), strict=True):
             results.append(self.step(dict(zip(inputs, frame, strict=True)) | carried))
             carried = {name: results[-1][source] for name, source in feedback.items()}
@@ -104,12 +107,14 @@ class Tflm:
 
     def random_inputs(self, rng, frames=6):
         """Uniform codes, after two frames that sit at the limits."""
+        limits = {name: np.iinfo(PORT_TYPES[tensor.type]) for name, tensor in self.inputs.items()}
         inputs = {
-            name: rng.integers(-128, 128, (frames, *tensor.shape), np.int8) for name, tensor in self.inputs.items()
+            name: rng.integers(ends.min, ends.max + 1, (frames, *self.inputs[name].shape), ends.dtype)
+            for name, ends in limits.items()
         }
-        for values in inputs.values():
-            values[0] = rng.choice([-128, 127])
-            values[1] = rng.choice([-128, 127], values[1].shape)
+        for values, ends in zip(inputs.values(), limits.values(), strict=True):
+            values[0] = rng.choice([ends.min, ends.max])
+            values[1] = rng.choice([ends.min, ends.max], values[1].shape)
         return inputs
 
 

@@ -4,7 +4,8 @@ import numpy as np
 import torch
 from pydantic import BaseModel
 
-from ..audio.frontend import FloatFrameLoop, FrontEnd
+from ..audio.framing import FloatFrameLoop
+from ..audio.frontend import FrontEnd
 from ..audio.metrics import Scores, score
 from ..audio.mixing import scale_to_snr
 from .corpus import Corpus
@@ -40,7 +41,8 @@ class Validator:
         def mean_scores(width: float) -> Scores:
             rows = []
             for clean, noisy in zip(self._clean, self._noisy, strict=True):
-                delayed = FloatFrameLoop(front_end, lambda frames: masks(frames[None], width)[0].numpy())(noisy)
+                enhancer = front_end.enhancer([lambda frames: masks(frames[None], width)[0].numpy()])
+                delayed = FloatFrameLoop(front_end, enhancer)(noisy)
                 estimate = delayed[front_end.delay :]
                 rows.append(score(clean[: len(estimate)], noisy[: len(estimate)], estimate, front_end.sample_rate))
             return {name: float(np.nanmean([row[name] for row in rows])) for name in rows[0]}

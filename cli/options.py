@@ -1,0 +1,72 @@
+"""The options that are settings. A command names those that it takes, and gets them merged with `stapes.toml`."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from .. import pipeline
+
+MODEL_HELP = "A bundled name, a model file, module:factory, or a folder that Stapes wrote."
+
+
+def _option(kind: Any, text: str, *flags: str, metavar: str | None = None) -> Any:
+    return Annotated[kind | None, typer.Option(*flags, help=text, metavar=metavar)]
+
+
+OPTIONS = {
+    "device": _option(str, "A part, a bare core or a TOML file. [default: stm32h743]"),
+    "widths": _option(list[float], "A width to keep; repeat it for more. [default: all]", "--width", metavar="W"),
+    "width": _option(float, "[default: the widest]"),
+    "clean": _option(Path, "Clean references, for scoring only."),
+    "noisy": _option(Path, "Their noisy versions. [default: bundled demo audio]"),
+    "out": _option(Path, "The output folder. [default: stapes-out]"),
+    "calib": _option(Path, "Noisy recordings to calibrate on. [default: bundled audio]"),
+    "precision": _option(str, "The activations' type. [default: auto, for each layer]", metavar="auto|int8|int16x8"),
+    "tolerance_db": _option(float, "The distortion against float that auto may add. [default: -27]"),
+    "fine_tune": _option(int, "Quantization-aware steps for a module:factory. [default: 0]", metavar="STEPS"),
+    "io": _option(str, "For your own model: what it takes and gives.", metavar="complex|mask|waveform"),
+    "fft": _option(int, "Its frame, in samples."),
+    "hop": _option(int, "Its hop, in samples."),
+    "window": _option(str, "Its periodic window, both ways.", metavar="sqrt-hann|hann|none"),
+    "rate": _option(int, "Its sample rate. [default: 16000]"),
+    "second_stage": _option(str, "A model that takes the first one's frame of samples, as in DTLN.", metavar="MODEL"),
+    "states": _option(list[str], "A state whose ports cannot be told by name or shape.", "--state", metavar="IN=OUT"),
+    "config": _option(Path, "Settings, which flags override. [default: stapes.toml]"),
+}
+FRONT_END = ("io", "fft", "hop", "window", "rate", "second_stage", "states")
+QUANTIZING = ("calib", "precision", "tolerance_db", "fine_tune")
+
+
+def with_settings(*names: str, needs_model: bool = False) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """The command's first parameter is the settings. Every command takes a model, a front end and --config."""
+    names = (*names, *FRONT_END, "config")
+
+    def decorate(command: Callable[..., None]) -> Callable[..., None]:
+        @functools.wraps(command)
+        def run(model: str | None, **given: Any) -> None:
+            flags = {"widths" if name == "width" else name: given.pop(name) for name in names}
+            command(pipeline.Settings.load(model=model, **flags), **given)
+
+        def parameter(name: str, annotation: Any, default: Any = None) -> inspect.Parameter:
+            return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=annotation)
+
+        if needs_model:
+            model = parameter("model", Annotated[str, typer.Argument(help=MODEL_HELP)], inspect.Parameter.empty)
+        else:
+            model = parameter(
+                "model", Annotated[str | None, typer.Argument(help=f"{MODEL_HELP} [default: conv-fsenet]")]
+            )
+        own = [
+            parameter(each.name, each.annotation, each.default)
+            for each in inspect.signature(command).parameters.values()
+        ]
+        parameters = [model, *own[1:], *(parameter(name, OPTIONS[name]) for name in names)]
+        run.__annotations__ = {each.name: each.annotation for each in parameters}
+        run.__dict__["__signature__"] = inspect.Signature(parameters)
+        return run
+
+    return decorate

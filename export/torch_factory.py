@@ -1,0 +1,182 @@
+"""Builds a user's torch model from its factory, and exports its step for one frame as ONNX."""
+
+import io
+import math
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import onnx
+import torch
+
+from ..audio.frontend import PlainFrontEnd
+from ..core.errors import InputError, StapesError
+from ..graph.ir import Shape
+from .factory import Factory
+from .torch_streaming import Streaming, find_time_axes, layers_that_look_ahead
+
+OPSET = 17
+CHECKED_FRAMES = 48
+TOLERANCE = 1e-3
+
+
+@dataclass(frozen=True)
+class TorchModel:
+    """`example` is one frame, then any states. A model that is offline has a `time_axis` instead of states."""
+
+    origin: str
+    module: torch.nn.Module
+    example: tuple[torch.Tensor, ...]
+    time_axis: int | None = None
+
+    def __call__(self, frames: torch.Tensor) -> torch.Tensor:
+        """From the start of a stream. Both have frames on an added first axis."""
+        if self.time_axis is not None:
+            result = _first(self.module(torch.cat(frames.unbind(), self.time_axis)))
+            return torch.stack(result.chunk(len(frames), self.time_axis))
+        results, states = [], [torch.zeros_like(each) for each in self.example[1:]]
+        for frame in frames:
+            result, *states = _tensors(self.module(frame, *states))
+            results.append(result)
+        return torch.stack(results)
+
+
+def _tensors(result: Any) -> list[Any]:
+    return [tensor for each in result for tensor in _tensors(each)] if isinstance(result, tuple | list) else [result]
+
+
+def _first(result: Any) -> torch.Tensor:
+    return _tensors(result)[0]
+
+
+@contextmanager
+def failures_of(origin: str, job: str) -> Iterator[None]:
+    """The user's code may raise anything."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    except StapesError:
+        raise
+    except Exception as error:
+        raise InputError(f"cannot {job} {origin}: {type(error).__name__}: {str(error).strip()[:300]}") from error
+
+
+def build_models(factory: Factory, front_end: PlainFrontEnd | None, stage: int) -> dict[float, TorchModel]:
+    """By width."""
+    function, models = factory.load(), {}
+    widths = getattr(function, "widths", None)
+    with failures_of(str(factory), "build"), torch.no_grad():
+        if widths is not None and not (len(widths) and all(0 < width <= 1 for width in widths)):
+            raise InputError(f"{factory}.widths must be numbers over 0 and up to 1")
+        for width in widths or [1]:
+            built = function(width) if widths else function()
+            module, *example = _tensors(built)
+            if not isinstance(module, torch.nn.Module) or not all(isinstance(each, torch.Tensor) for each in example):
+                raise InputError(f"{factory} must return a torch module, or a module and its example inputs")
+            port = front_end.port_shapes[stage] if front_end else None
+            models[float(width)] = _described(
+                str(factory), module.eval().cpu(), tuple(each.cpu() for each in example), port
+            )
+    return models
+
+
+def _described(
+    origin: str, module: torch.nn.Module, example: tuple[torch.Tensor, ...], port: Shape | None
+) -> TorchModel:
+    if len(example) > 1 or (example and port is None):
+        return TorchModel(origin, module, example)
+    if port is None:
+        raise InputError(
+            f"{origin} gives no example input, so it needs a front end: give --io, --fft, --hop and --window"
+        )
+    if example:
+        layouts = [(tuple(example[0].shape), axis) for axis in range(example[0].ndim)]
+        layouts = [
+            (_with_length(shape, axis, shape[axis] * math.prod(port) // math.prod(shape)), axis)
+            for shape, axis in layouts
+        ]
+        layouts = [
+            (shape, axis) for shape, axis in layouts if sorted(each for each in shape if each != 1) == sorted(port)
+        ]
+        if example[0].numel() == math.prod(port):
+            layouts = []
+    else:
+        orders = [("time", *port), (*port, "time"), (1, "time", *port), (1, *port, "time")]
+        if len(port) == 2:
+            orders = [(port[0], "time", 2), ("time", *port), (2, "time", port[0]), (2, port[0], "time")]
+        layouts = [
+            ((1, *(1 if each == "time" else int(each) for each in order)), 1 + order.index("time")) for order in orders
+        ]
+    models = [TorchModel(origin, module, (torch.zeros(shape),), axis) for shape, axis in layouts]
+    fitting = models if example else [model for model in models if _keeps_shape(model)]
+    if len(fitting) != 1:
+        raise InputError(
+            f"cannot tell how {origin} takes frames of {list(port)}; return the module and an example input of several "
+            "frames, or for a streaming step one frame and each state"
+        )
+    return fitting[0]
+
+
+def _with_length(shape: Shape, axis: int, length: int) -> Shape:
+    return *shape[:axis], length, *shape[axis + 1 :]
+
+
+def _keeps_shape(model: TorchModel) -> bool:
+    frames = torch.ones(7, *model.example[0].shape)
+    try:
+        return model(frames).shape == frames.shape
+    except (RuntimeError, ValueError, IndexError, AssertionError):
+        return False
+
+
+class _Step(torch.nn.Module):
+    def __init__(self, model: TorchModel) -> None:
+        super().__init__()
+        assert model.time_axis is not None
+        self.model = model.module
+        self._frames = torch.rand(CHECKED_FRAMES, *model.example[0].shape, generator=torch.Generator().manual_seed(0))
+        half, whole = (
+            torch.cat(each.unbind(), model.time_axis) for each in (self._frames[: CHECKED_FRAMES // 2], self._frames)
+        )
+        names = list(layers_that_look_ahead(model.module, whole, half, model.time_axis))
+        # A layer may look ahead by less than the padding before it delays, and then the whole does not.
+        if names and names[-1].startswith("forward "):
+            raise InputError(f"{model.origin} is not causal: the layer {names[0]} looks ahead, so it cannot stream")
+        axes = find_time_axes(model.module, half, whole)
+        if axes is None:
+            raise InputError(f"{model.origin} runs other ops at other lengths; give its streaming step instead")
+        self._axes = axes
+
+    def forward(self, frame: torch.Tensor, *states: torch.Tensor) -> tuple[torch.Tensor, ...]:
+        with Streaming(self._axes, states) as streaming:
+            result = _first(self.model(frame))
+        return result, *streaming.next_states
+
+    def checked(self, offline: TorchModel) -> TorchModel:
+        frame = offline.example[0]
+        step = TorchModel(offline.origin, self.eval(), (frame, *map(torch.zeros_like, self(frame)[1:])))
+        streamed, wanted = step(self._frames), offline(self._frames)
+        error = float((streamed - wanted).abs().max()) if streamed.shape == wanted.shape else math.inf
+        if not error <= TOLERANCE * float(wanted.abs().max()):
+            raise InputError(
+                f"streamed frame by frame, {offline.origin} differs from its offline output by {error:.2g}. Only zero "
+                "padding, convolutions, GRUs and LSTMs may carry the past; for anything else give the streaming step"
+            )
+        return step
+
+
+def to_onnx(model: TorchModel) -> onnx.ModelProto:
+    with failures_of(model.origin, "export"), torch.no_grad():
+        step = model if model.time_axis is None else _Step(model).checked(model)
+        if len(_tensors(step.module(*step.example))) != len(step.example):
+            raise InputError(f"{model.origin} must return its output, and then the next value of each state in order")
+        states, content = [f"state{index}" for index in range(len(step.example) - 1)], io.BytesIO()
+        names = {
+            "input_names": ["input", *(f"{each}_in" for each in states)],
+            "output_names": ["output", *(f"{each}_out" for each in states)],
+        }
+        exporter: Any = torch.onnx.export
+        exporter(step.module, step.example, content, dynamo=False, opset_version=OPSET, **names)
+    return onnx.load_from_string(content.getvalue())

@@ -1,0 +1,102 @@
+"""NNCF's quantization-aware fine-tuning of a user's torch model. The float model teaches, so noisy audio is enough."""
+
+import contextlib
+import copy
+import io
+import logging
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import nncf
+import numpy as np
+import torch
+from nncf.torch.quantization.layers import BaseQuantizer
+
+from ..audio.frontend import PlainFrontEnd, is_planar
+from ..audio.mixing import amplitude
+from ..core.progress import Progress
+from ..export.torch_factory import TorchModel, failures_of
+from .calibration import LEVELS_DB, at_level
+from .distortion import JUDGED_LEVELS_DB, compressed, heard, rms_of
+from .nncf_ranges import TFLITE_SCHEME
+
+CROP_FRAMES = 128
+LEARNING_RATE = 2e-4
+
+
+def fine_tune(
+    teacher: TorchModel, front_end: PlainFrontEnd, clips: Sequence[np.ndarray], steps: int, progress: Progress
+) -> TorchModel:
+    """The same module, with weights that were trained under int8 rounding and lie on its grid."""
+    takes = [
+        (level, _network_inputs(teacher, front_end, at_level(clip, level, front_end.hop)))
+        for clip in clips
+        if len(clip) >= front_end.fft_size
+        for level in LEVELS_DB
+    ]
+    with failures_of(teacher.origin, "fine-tune"):
+        student = replace(teacher, module=_with_rounding(teacher, [frames for _, frames in takes]))
+        # The ranges stay those of the calibration audio, which is how the export will measure them again.
+        tuned = {name: each for name, each in student.module.named_parameters() if name in teacher.module.state_dict()}
+        optimiser = torch.optim.Adam([each.requires_grad_() for each in tuned.values()], LEARNING_RATE)
+        schedule, rng = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, steps), np.random.default_rng(0)
+        judged = [take for take in takes if take[0] in JUDGED_LEVELS_DB]
+        for step in range(steps):
+            progress("fine-tune", step, steps)
+            level, frames = judged[rng.integers(len(judged))]
+            crop = frames[rng.integers(max(1, len(frames) - CROP_FRAMES)) :][:CROP_FRAMES]
+            gains = torch.full((len(crop),), amplitude(level))
+            with torch.no_grad():
+                wanted = heard(front_end, 0, crop, teacher(crop), gains)
+            actual = heard(front_end, 0, crop, student(crop), gains)
+            optimiser.zero_grad()
+            rms = rms_of(wanted)
+            (compressed(actual, gains, rms) - compressed(wanted, gains, rms)).square().mean().backward()
+            optimiser.step()
+            schedule.step()
+        result = copy.deepcopy(teacher.module)
+        result.load_state_dict(_rounded(student, tuned, takes[0][1][:2]), strict=False)
+    return replace(teacher, module=result)
+
+
+def _network_inputs(model: TorchModel, front_end: PlainFrontEnd, samples: np.ndarray) -> torch.Tensor:
+    seen, shape = [], tuple(model.example[0].shape)
+    front_end.enhancer([lambda frames: (seen.append(frames), frames)[1]])(front_end.frames(samples))
+    frames = seen[0].swapaxes(1, 2) if front_end.io == "complex" and is_planar(shape) else seen[0]
+    return torch.tensor(frames, dtype=torch.float32).reshape(-1, *shape)
+
+
+def _with_rounding(model: TorchModel, takes: list[torch.Tensor]) -> torch.nn.Module:
+    calls: list[tuple[torch.Tensor, ...]] = []
+    hook = model.module.register_forward_pre_hook(lambda _module, inputs: calls.append(inputs))
+    with torch.no_grad():
+        for frames in takes:
+            model(frames)
+    hook.remove()
+    sample = calls[:: -(-len(calls) // 400)]
+    nncf.set_log_level(logging.ERROR)
+    with contextlib.redirect_stdout(io.StringIO()):
+        return nncf.quantize(
+            copy.deepcopy(model.module),
+            nncf.Dataset(sample),
+            preset=nncf.QuantizationPreset.MIXED,
+            subset_size=len(sample),
+            advanced_parameters=TFLITE_SCHEME,
+        )
+
+
+def _rounded(student: TorchModel, tuned: dict[str, Any], frames: torch.Tensor) -> dict[str, torch.Tensor]:
+    """Each parameter as the student's ops see it."""
+    names, values = {id(each): name for name, each in tuned.items()}, dict(tuned)
+
+    def note(_quantizer: torch.nn.Module, inputs: Any, result: torch.Tensor) -> None:
+        if id(inputs[0]) in names:
+            values[names[id(inputs[0])]] = result
+
+    for each in student.module.modules():
+        if isinstance(each, BaseQuantizer):
+            each.register_forward_hook(note)
+    with torch.no_grad():
+        student(frames)
+    return values

@@ -1,0 +1,193 @@
+"""Chooses a precision for every layer: the cheapest plan within a budget of harm, as an integer program."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import scipy.optimize
+import scipy.sparse
+from scipy.cluster.hierarchy import DisjointSet
+
+from ..core.errors import ToolError
+from ..graph.ir import MOVING_OPS, WEIGHT_CHANNEL_AXIS, Graph, Node, Tensor
+from ..graph.loops import loop_of
+from ..graph.precisions import OP_PRECISIONS, PRECISIONS
+from .costs import conversion_cost, node_cost, state_cost
+from .frame_scaling import can_be_frame_scaled
+from .scales import computed_inputs, key, moved_together
+
+# What has one precision: a layer, a loop, or tensors that moves tie together.
+Unit = tuple[str, str]
+Allowed = dict[Unit, tuple[str, ...]]
+FLOAT_PORTS: Unit = ("ports", "")
+# TFLM's int8 forms of these stop the whole run at a zero.
+FLOAT_OPS = ("div", "rsqrt")
+
+
+@dataclass(frozen=True)
+class Plan:
+    precisions: dict[Unit, str]
+    harm: float
+
+    def of_node(self, node: Node) -> str:
+        return self.precisions[_node_unit(node)]
+
+    def of_moved(self, tensor: Tensor) -> str:
+        """As a move or a state holds it."""
+        return self.precisions[_moved_unit(tensor)]
+
+
+def _moved_unit(tensor: Tensor) -> Unit:
+    return "moved", key(tensor)
+
+
+def _node_unit(node: Node) -> Unit:
+    return _moved_unit(node.output) if node.op in MOVING_OPS else ("layer", key(node.output))
+
+
+class Planner:
+    """`rounding` is the harm in rounding each tensor to each precision."""
+
+    def __init__(
+        self, graphs: Sequence[Graph], rounding: Mapping[tuple[str, str], float], has_float_ports: bool
+    ) -> None:
+        self._graphs, self._rounding, moved = graphs, rounding, moved_together(graphs)
+        self._nodes = [node for graph in graphs for node in graph.nodes]
+        self._units = DisjointSet([FLOAT_PORTS, *map(_node_unit, self._nodes), *(("moved", name) for name in moved)])
+        for name in moved:
+            self._units.merge(("moved", name), ("moved", moved[name]))
+        loops: dict[str, Unit] = {}
+        for node in self._nodes:
+            if loop := loop_of(node.name):
+                self._units.merge(_node_unit(node), loops.setdefault(loop, _node_unit(node)))
+
+        self._makers: dict[str, Unit] = {key(node.output): _node_unit(node) for node in self._nodes}
+        self._readers = {(key(each), _node_unit(node)): each for node in self._nodes for each in computed_inputs(node)}
+        self._allowed: Allowed = {self._units[unit]: PRECISIONS for unit in self._units}
+        self._allowed[FLOAT_PORTS] = ("float32",)
+        for graph in graphs:
+            ports = graph.plain_inputs + graph.plain_outputs
+            units = {port: _moved_unit(port) for port in graph.inputs + graph.outputs}
+            units |= dict.fromkeys(ports if has_float_ports else [], FLOAT_PORTS)
+            self._makers |= {key(port): units[port] for port in graph.inputs}
+            self._readers |= {(key(port), units[port]): port for port in graph.outputs}
+        for node in self._nodes:
+            if not can_be_frame_scaled(node):
+                self._narrow(
+                    self._allowed, _node_unit(node), ("float32",) if node.op in FLOAT_OPS else OP_PRECISIONS[node.op]
+                )
+        # A library whose front end is all integer needs no floats for its network either.
+        for unit in [] if has_float_ports else self._allowed:
+            self._narrow(self._allowed, unit, ("int8", "int16"))
+
+    def cheapest(self, forced: str | None, budget: float) -> Plan:
+        """What even the best plan cannot avoid comes out of the budget, but never takes all of it."""
+        allowed = self._forcing(forced) if forced else self._mixing()
+        program = _Program(allowed)
+        self._describe(program)
+        least = program.solve(None)[1]
+        chosen, harm = program.solve(least + max(budget - least, budget / 4, least / 50))
+        return Plan({unit: chosen[self._units[unit]] for unit in self._units}, harm)
+
+    def _narrow(self, allowed: Allowed, unit: Unit, precisions: Sequence[str]) -> None:
+        root = self._units[unit]
+        allowed[root] = tuple(each for each in allowed[root] if each in precisions) or allowed[root]
+
+    def _mixing(self) -> Allowed:
+        """A state that feeds itself keeps 16 bits, since its errors add up for longer than the study looks."""
+        allowed = dict(self._allowed)
+        for graph in self._graphs:
+            for state in (each for each in graph.states if _feeds_itself(graph, each.input, each.output)):
+                self._narrow(allowed, _moved_unit(state.input), ("int16", "float32"))
+        return allowed
+
+    def _forcing(self, dtype: str) -> Allowed:
+        """Floats may reach from an op that needs them as far as the nearest weights."""
+        allowed, islands = dict(self._allowed), DisjointSet(self._allowed)
+        barred = {self._units[_node_unit(node)] for node in self._nodes if node.op in WEIGHT_CHANNEL_AXIS}
+        for name, reader in self._readers:
+            ends = self._units[reader], self._units[self._makers[name]]
+            if barred.isdisjoint(ends) and FLOAT_PORTS not in ends:
+                islands.merge(*ends)
+        needy = {islands[unit] for unit, kinds in allowed.items() if dtype not in kinds}
+        for unit in allowed:
+            self._narrow(allowed, unit, (dtype, "float32") if islands[unit] in needy else (dtype,))
+        return allowed
+
+    def _describe(self, program: "_Program") -> None:
+        counted = set[str]()
+        for graph in self._graphs:
+            for node in graph.nodes:
+                unit, name = self._units[_node_unit(node)], key(node.output)
+                is_rounded = node.op not in MOVING_OPS and name not in counted
+                counted.add(name)
+                for dtype in program.allowed[unit]:
+                    program.add(
+                        (unit, dtype), node_cost(node, dtype), is_rounded * self._rounding.get((name, dtype), 0)
+                    )
+            for state in graph.states:
+                unit = self._units[_moved_unit(state.input)]
+                for dtype in program.allowed[unit]:
+                    program.add((unit, dtype), state_cost(state.input, dtype), 0)
+        for (name, unit), tensor in self._readers.items():
+            reader, maker = self._units[unit], self._units[self._makers[name]]
+            for dtype in program.allowed[reader] if reader != maker else ():
+                cost = len(self._graphs) * conversion_cost(tensor, dtype)
+                program.convert(name, dtype, maker, reader, cost, self._rounding.get((name, dtype), 0))
+
+
+def _feeds_itself(graph: Graph, past: Tensor, new: Tensor) -> bool:
+    """Through some computation. A delay line only moves its values along."""
+    moved, computed = {past}, set[Tensor]()
+    for node in graph.nodes:
+        if not moved.isdisjoint(node.inputs):
+            (moved if node.op in MOVING_OPS else computed).add(node.output)
+        if not computed.isdisjoint(node.inputs):
+            computed.add(node.output)
+    return new in computed
+
+
+class _Program:
+    """A variable for each unit and precision, and one for each conversion that a choice may call for."""
+
+    def __init__(self, allowed: Allowed) -> None:
+        self.allowed = allowed
+        self._terms = {(unit, dtype): np.zeros(2) for unit, kinds in allowed.items() for dtype in kinds}
+        self._choices = len(self._terms)
+        self._rows: list[dict[tuple[Unit, str], int]] = [
+            {(unit, dtype): 1 for dtype in kinds} for unit, kinds in allowed.items()
+        ]
+
+    def add(self, variable: tuple[Unit, str], cost: float, harm: float) -> None:
+        self._terms[variable] += cost, harm
+
+    def convert(self, tensor: str, dtype: str, maker: Unit, reader: Unit, cost: float, harm: float) -> None:
+        conversion = ("conversion", tensor), dtype
+        self._terms[conversion] = np.array([cost, harm])
+        self._rows.append(
+            {conversion: 1, (reader, dtype): -1} | ({(maker, dtype): 1} if dtype in self.allowed[maker] else {})
+        )
+
+    def solve(self, budget: float | None) -> tuple[dict[Unit, str], float]:
+        """The cheapest choice and its harm; with no budget, the least harmful."""
+        columns, (costs, harms) = {each: at for at, each in enumerate(self._terms)}, np.array([*self._terms.values()]).T
+        entries = [(weight, at, columns[each]) for at, row in enumerate(self._rows) for each, weight in row.items()]
+        weights, *places = np.array(entries).T
+        is_choice = np.arange(len(self._rows)) < len(self.allowed)
+        matrix = scipy.sparse.csr_array((weights, places), (len(self._rows), len(columns)))
+        limits: Any = 1.0 * is_choice, np.where(is_choice, 1, np.inf)
+        constraints = [scipy.optimize.LinearConstraint(matrix, *limits)]
+        if budget is None:
+            objective = np.minimum(harms * 1e6, 1e9)
+        else:
+            objective = costs
+            constraints.append(scipy.optimize.LinearConstraint(np.minimum(harms / budget, 2), 0, 1))
+        is_whole = np.arange(len(columns)) < self._choices
+        result = scipy.optimize.milp(
+            objective, constraints=constraints, integrality=is_whole, bounds=(0, 1), options={"mip_rel_gap": 0.005}
+        )
+        if result.x is None:
+            raise ToolError(f"the precision search failed: {result.message}")
+        chosen = {unit: dtype for (unit, dtype), at in columns.items() if at < self._choices and result.x[at] > 0.5}
+        return chosen, float(harms @ result.x.round())

@@ -1,0 +1,133 @@
+"""Quantizes the widths of a model, at the cheapest precisions that keep its sound."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from ..audio.frontend import PlainFrontEnd
+from ..core.progress import Progress, silent
+from ..export.precision_report import DEFAULT_TOLERANCE_DB, PrecisionReport
+from ..export.tflite_writer import write_tflite
+from ..export.variant import Variant
+from .calibration import Recording
+from .distortion import measure_distortion
+from .integers import LayerWeights, Rewritten, apply_plan
+from .layer_errors import decibels, layer_errors
+from .plan import Plan, Planner
+from .scales import Scales, Span
+from .simulation import check_supported
+from .stated_ranges import stated_spans
+from .study import measure_harm
+
+BUDGETS = (1 / 2, 1 / 8, 1 / 32)
+"""As shares of the tolerance. The estimates look a few frames ahead, so a plan often measures worse."""
+HOPELESS = 10
+"""Uniform int8 is not worth a trial if its estimate is this many times the tolerance."""
+NEARLY = 1.5
+
+
+def quantize_widths(
+    variants: Sequence[Variant],
+    clips: Sequence[np.ndarray],
+    forced: str | None = None,
+    tolerance_db: float = DEFAULT_TOLERANCE_DB,
+    progress: Progress = silent,
+    originals: Sequence[Variant] = (),
+) -> list[Variant]:
+    """`variants` come widest first. `forced` is the activations' type, or None to choose it for each layer.
+
+    If `variants` were fine-tuned, the sound to keep is that of their `originals`.
+    """
+    search, tolerance = _Search(variants, originals, clips, progress), 10 ** (tolerance_db / 10)
+    progress("choose precisions", 0, 1)
+    uniform = search.planner.cheapest(forced or "int8", tolerance * BUDGETS[1])
+    if forced or (uniform.harm < HOPELESS * tolerance and search.trial(uniform).worst <= tolerance):
+        chosen = search.trial(uniform)
+    else:
+        trials = (search.trial(search.planner.cheapest(None, tolerance * BUDGETS[at])) for at in (0, 2, 1))
+        if (chosen := next(trials)).worst > tolerance:
+            # The weights alone may pass the tolerance. Then the aim is what the most careful plan reaches.
+            careful = next(trials)
+            aim = max(tolerance, NEARLY * careful.worst)
+            chosen = chosen if chosen.worst <= aim else next((each for each in trials if each.worst <= aim), careful)
+    progress("choose precisions", 1, 1)
+    return search.reported(chosen, tolerance_db)
+
+
+class _Trial(NamedTuple):
+    widths: list[Rewritten]
+    distortions: list[float]
+    weight_harms: dict[str, float]
+
+    @property
+    def worst(self) -> float:
+        return max(self.distortions)
+
+
+class _Search:
+    def __init__(
+        self, variants: Sequence[Variant], originals: Sequence[Variant], clips: Sequence[np.ndarray], progress: Progress
+    ) -> None:
+        self._variants, self._clips, self._graphs = variants, clips, [each.graph for each in variants]
+        self._is_plain, self._recordings = isinstance(variants[0].front_end, PlainFrontEnd), list[Recording]()
+        for variant in variants:
+            check_supported(variant.graph)
+            progress("calibrate", len(self._recordings), len(variants))
+            self._recordings.append(Recording(variant, clips))
+        progress("calibrate", len(self._recordings), len(variants))
+        self._spans = _united(
+            [take.spans | stated_spans(graph) for take, graph in zip(self._recordings, self._graphs, strict=True)]
+        )
+        self._takes = [each.takes for each in ([Recording(each, clips) for each in originals] or self._recordings)]
+        self._trials: list[tuple[Plan, _Trial]] = []
+        scales, rounding = Scales(self._graphs, self._spans), defaultdict[tuple[str, str], float](float)
+        self._harms = [
+            measure_harm(each, take.excerpts, scales) for each, take in zip(variants, self._recordings, strict=True)
+        ]
+        for harm in self._harms:
+            rounding.update({name: max(rounding[name], value) for name, value in harm.rounding.items()})
+        self.planner = Planner(self._graphs, rounding, self._is_plain)
+
+    def trial(self, plan: Plan) -> _Trial:
+        if not (known := [trial for other, trial in self._trials if other.precisions == plan.precisions]):
+            self._trials.append((plan, self._measured(plan)))
+        return known[0] if known else self._trials[-1][1]
+
+    def _measured(self, plan: Plan) -> _Trial:
+        spans, weight_scales = self._spans, {}
+        if not self._is_plain and all(plan.of_node(node) == "int8" for node in self._graphs[0].nodes):
+            spans, weight_scales = self._from_nncf()
+        # Compensation leans on columns that a narrower width lacks.
+        weights = LayerWeights(self._harms[0].weights, self._is_plain and len(self._graphs) == 1, weight_scales)
+        widths = apply_plan(self._graphs, plan, Scales(self._graphs, spans), weights, self._is_plain)
+        variants = [replace(each, graph=width.graph) for each, width in zip(self._variants, widths, strict=True)]
+        distortions = list(map(measure_distortion, map(write_tflite, variants), self._takes))
+        return _Trial(widths, distortions, weights.harms)
+
+    def reported(self, trial: _Trial, tolerance_db: float) -> list[Variant]:
+        reported = []
+        for at, (original, width) in enumerate(zip(self._variants, trial.widths, strict=True)):
+            probe, rounding, distortion = self._recordings[at].probe, self._harms[at].rounding, trial.distortions[at]
+            layers = layer_errors(original, probe, width.forms, self._clips, rounding, trial.weight_harms)
+            report = PrecisionReport(distortion_db=decibels(distortion), tolerance_db=tolerance_db, layers=layers)
+            reported.append(replace(original, graph=width.graph, precision=report))
+        return reported
+
+    def _from_nncf(self) -> tuple[dict[str, Span], dict[str, np.ndarray]]:
+        """Its ONNX back end has neither 16 bits nor float islands, so it serves only plans that are all int8."""
+        from .nncf_ranges import measure_ranges
+
+        pairs = zip(self._variants, self._recordings, strict=True)
+        ranges = [measure_ranges(each, [excerpt.first_step for excerpt in take.excerpts]) for each, take in pairs]
+        return _united([each.activations for each in ranges]), ranges[0].weight_scales
+
+
+def _united(widths: Sequence[dict[str, Span]]) -> dict[str, Span]:
+    ends = defaultdict[str, list[float]](list)
+    for spans in widths:
+        for name, span in spans.items():
+            ends[name] += span
+    return {name: (float(np.min(seen)), float(np.max(seen))) for name, seen in ends.items()}

@@ -1,0 +1,57 @@
+"""The ranges that a model states, because it was quantized before."""
+
+from dataclasses import replace
+
+import numpy as np
+import torch
+
+from ..export.variant import Variant
+from ..graph.ir import STATED_RANGE, Graph, Tensor
+from .calibration import Excerpt
+from .integers import LayerWeights, apply_plan
+from .plan import Planner
+from .probe import roles
+from .scales import Scales, Span, key
+from .simulation import check_supported, simulate
+
+RANDOM_FRAMES = 256
+
+
+def stated_spans(graph: Graph) -> dict[str, Span]:
+    """For the tensor that each range ends in."""
+    limits: dict[Tensor, float] = {}
+    spans = {}
+    for node in graph.nodes:
+        if STATED_RANGE in node.name and node.op in ("maximum", "minimum") and node.inputs[1].data is not None:
+            limits[node.output] = node.inputs[1].values.item()
+            if node.op == "minimum" and node.inputs[0] in limits:
+                spans[key(node.output)] = limits[node.inputs[0]], limits[node.output]
+    return spans
+
+
+def quantize_as_stated(variant: Variant) -> Variant:
+    """In int8, with no audio. Random inputs give a range to whatever the model left in float."""
+    graph, rng = replace(variant.graph, states=[]), np.random.default_rng(0)
+    check_supported(graph)
+    stated = stated_spans(graph)
+    made_from = {port: port for port in graph.inputs}
+    ranges: dict[Tensor, Span] = {}
+    for node in graph.nodes:
+        if node.inputs[0] in made_from and node.op in ("reshape", "maximum", "minimum"):
+            made_from[node.output] = made_from[node.inputs[0]]
+            ranges |= {made_from[node.output]: stated[key(node.output)]} if key(node.output) in stated else {}
+
+    def random(port: Tensor) -> np.ndarray:
+        return (rng.uniform(*ranges.get(port, (-1, 1)), (1, *port.shape)) * rng.random()).astype(np.float32)
+
+    with torch.no_grad():
+        (values,) = simulate(
+            graph, [Excerpt({}, {port.name: random(port) for port in graph.inputs}, 0) for _ in range(RANDOM_FRAMES)]
+        )
+    spans = {
+        name: (min(float(values[each].min()) for each in tensors), max(float(values[each].max()) for each in tensors))
+        for name, tensors in roles(graph).items()
+    }
+    plan = Planner([graph], {}, has_float_ports=True).cheapest("int8", 1)
+    (rewritten,) = apply_plan([graph], plan, Scales([graph], spans | stated), LayerWeights({}, False, {}), True)
+    return replace(variant, graph=rewritten.graph)

@@ -1,0 +1,126 @@
+"""Small untrained torch enhancers, as a user would write them. Each function is a factory."""
+
+import torch
+from torch import nn
+from torch.nn import functional
+
+BINS = 33
+
+
+def seeded(module_type, *arguments):
+    torch.manual_seed(0)
+    return module_type(*arguments)
+
+
+class Masker(nn.Module):
+    """(batch, frames, bins), with each way of padding a causal convolution."""
+
+    def __init__(self, units=12, recurrent=nn.GRU, looks_ahead=None):
+        super().__init__()
+        self.first, self.chomped = (
+            nn.Conv1d(BINS, units, 3, dilation=2),
+            nn.Conv1d(units, units, 3, padding=2, groups=units),
+        )
+        self.joined, self.norm = nn.Conv1d(units, units, 2), nn.LayerNorm(units)
+        self.cell = recurrent(units, units, 2, batch_first=True, bidirectional=looks_ahead == "cell")
+        self.centred = nn.Conv1d(units, units, 3, padding=1) if looks_ahead == "centred" else nn.Identity()
+        self.last = nn.Linear(units * (1 + (looks_ahead == "cell")), BINS)
+
+    def forward(self, magnitudes):
+        x = self.first(functional.pad((magnitudes + 1e-4).log().transpose(1, 2) / 4, (4, 0))).relu()
+        x = self.centred(x + self.chomped(x)[..., :-2].tanh())
+        x = self.joined(torch.cat([torch.zeros_like(x[..., :1]), x], -1))
+        return (4 * self.last(self.cell(self.norm(x.transpose(1, 2)))[0])).sigmoid()
+
+
+class DualPath(nn.Module):
+    """(batch, bins, frames, 2): a GRU across frequency both ways, an LSTM along time, and attention."""
+
+    def __init__(self):
+        super().__init__()
+        self.down, self.leak = nn.Conv2d(2, 8, (2, 3), (1, 2), groups=2), nn.PReLU(8)
+        self.across, self.along = nn.GRU(8, 4, batch_first=True, bidirectional=True), nn.LSTM(8, 8)
+        self.norm, self.up = nn.GroupNorm(2, 8), nn.ConvTranspose2d(8, 2, (2, 3), (1, 2))
+
+    def forward(self, spectra):
+        compressed = spectra * (spectra.square().sum(-1, keepdim=True) + 1e-9) ** -0.35
+        x = self.leak(self.down(functional.pad(compressed.permute(0, 3, 2, 1), (0, 0, 1, 0))))[0].permute(1, 2, 0)
+        x = x + self.norm(self.across(x)[0].transpose(1, 2)).transpose(1, 2)
+        x = x + self.along(x)[0]
+        x = x + (x @ x.transpose(1, 2) / 8).softmax(-1) @ x
+        mask = self.up(x.permute(2, 0, 1)[None])[:, :, :-1].tanh().permute(0, 3, 2, 1)
+        return spectra * mask
+
+
+class Waveform(nn.Module):
+    """Samples in and out, eight to a stride."""
+
+    def __init__(self):
+        super().__init__()
+        self.encode, self.gate, self.decode = (
+            nn.Conv1d(1, 12, 16, 8),
+            nn.Conv1d(12, 12, 1),
+            nn.ConvTranspose1d(12, 1, 16, 8),
+        )
+
+    def forward(self, samples):
+        x = self.encode(functional.pad(samples, (8, 0)))
+        return self.decode(x * self.gate(x).sigmoid())[..., :-8]
+
+
+class Step(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.cell, self.last = nn.GRUCell(BINS, 10), nn.Linear(10, BINS)
+
+    def forward(self, magnitudes, hidden):
+        hidden = self.cell(magnitudes.sqrt(), hidden)
+        return self.last(hidden).sigmoid(), hidden
+
+
+class Averaging(nn.Module):
+    def forward(self, magnitudes):
+        return (magnitudes.cumsum(1) / 100).tanh()
+
+
+def masker():
+    return seeded(Masker)
+
+
+def with_lstm():
+    return seeded(Masker, 12, nn.LSTM)
+
+
+def slimmable(width):
+    return seeded(Masker, round(16 * width))
+
+
+slimmable.widths = (1.0, 0.5)
+
+
+def dual_path():
+    return seeded(DualPath), torch.zeros(1, BINS, 9, 2)
+
+
+def waveform():
+    return seeded(Waveform), torch.zeros(1, 1, 320)
+
+
+def step():
+    return seeded(Step), (torch.zeros(1, BINS), torch.zeros(1, 10))
+
+
+def centred():
+    return seeded(Masker, 12, nn.GRU, "centred")
+
+
+def bidirectional():
+    return seeded(Masker, 12, nn.GRU, "cell")
+
+
+def averaging():
+    return Averaging(), torch.zeros(1, 9, BINS)
+
+
+def broken():
+    raise FileNotFoundError("weights.pt")
