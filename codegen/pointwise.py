@@ -86,9 +86,7 @@ def _signs(node: Node) -> str:
 def _rescaled(x: str, node: Node) -> str:
     """`x`, which is centred and on the input's scale, on the output's."""
     source, output = node.inputs[0], node.output
-    # Only ABS divides the scales in single precision.
-    ratio = np.float64(source.quant.scale) / output.quant.scale
-    gain = Multiplier.of(np.float32(ratio) if node.op == "abs" else ratio)
+    gain = Multiplier.of(source.quant.scale / output.quant.scale)
     if gain.is_power_of_two and gain.shift > 0 and not output.zero:
         return clamped(f"shift_left({x}, {gain.shift - 1})" if gain != ONE else x, node)
     return requantized(x, gain, node)

@@ -89,7 +89,7 @@ TABLE_OPS: dict[str, Callable[[Node], np.ndarray]] = {
     "leaky_relu": _leaky_relu,
     "elu": _elu,
     "hard_swish": _hard_swish,
-    "abs": lambda node: _rescaled(node, np.abs(_steps(node)), np.float32(_scale_ratio(node))),
+    "abs": lambda node: _rescaled(node, np.abs(_steps(node)), _scale_ratio(node)),
     "rsqrt": _rsqrt,
     "table": lambda node: node.attributes["results"],
     "requantize": lambda node: _rescaled(node, _steps(node), _scale_ratio(node)),

@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import Any
 
 
-def _from_keras(tf: Any, source: Path) -> Any:
+def _from_keras(tf: Any, source: Path) -> tuple[Any, Any, Any]:
+    """The step as a function, its inputs, and what keeps its weights alive."""
     model = tf.keras.models.load_model(source, compile=False, safe_mode=True)
     for layer in model._flatten_layers():
         if isinstance(layer, tf.keras.layers.RNN):
@@ -21,7 +22,6 @@ def _from_keras(tf: Any, source: Path) -> Any:
                 )
             # Otherwise it becomes a loop, or an op that hides its state.
             layer.unroll = True
-    specs = [tf.TensorSpec([length or 1 for length in port.shape], name=port.name) for port in model.inputs]
 
     def step(*inputs: Any) -> dict[str, Any]:
         results = tf.nest.flatten(model(tf.nest.pack_sequence_as(model.input, inputs)))
@@ -32,18 +32,27 @@ def _from_keras(tf: Any, source: Path) -> Any:
 
     holder = tf.Module()
     holder.weights = [each.value for each in model.variables]
-    return tf.lite.TFLiteConverter.from_concrete_functions([tf.function(step).get_concrete_function(*specs)], holder)
+    return step, model.inputs, holder
+
+
+def _from_saved_model(tf: Any, source: Path) -> tuple[Any, Any, Any]:
+    loaded = tf.saved_model.load(str(source))
+    signature = loaded.signatures["serving_default"]
+    ports = signature.structured_input_signature[1]
+    named = [tf.TensorSpec(port.shape, name=name) for name, port in ports.items()]
+    return lambda *inputs: signature(**dict(zip(ports, inputs, strict=True))), named, loaded
 
 
 def main(source: Path, result: Path, complaint: Path) -> None:
     tf: Any = importlib.import_module("tensorflow")
     try:
-        converter = (
-            tf.lite.TFLiteConverter.from_saved_model(str(source)) if source.is_dir() else _from_keras(tf, source)
-        )
-        result.write_bytes(converter.convert())
+        step, ports, holder = (_from_saved_model if source.is_dir() else _from_keras)(tf, source)
+        # An open axis is a batch or time, and a step takes one of each.
+        specs = [tf.TensorSpec([length or 1 for length in port.shape], name=port.name) for port in ports]
+        function = tf.function(step).get_concrete_function(*specs)
+        result.write_bytes(tf.lite.TFLiteConverter.from_concrete_functions([function], holder).convert())
     except Exception as error:
-        complaint.write_text(str(error).strip()[:400], encoding="utf-8")
+        complaint.write_text(f"{type(error).__name__}: {str(error).strip()[:400]}", encoding="utf-8")
 
 
 if __name__ == "__main__":

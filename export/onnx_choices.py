@@ -56,7 +56,7 @@ def _arctangent(op: OnnxOperator) -> Places:
 
 
 def _sign(op: OnnxOperator, x: Places) -> Places:
-    return op.apply("div", x, op.apply("maximum", op.apply("abs", x), 2.0**-126))
+    return op.apply("sub", is_positive(op.builder, x), is_positive(op.builder, op.apply("mul", x, -1.0)))
 
 
 CHOICES: dict[str, Callable[[OnnxOperator], Places]] = {

@@ -67,6 +67,9 @@ class _Writer:
     def rounded(self, tensor: Tensor, value: str, name: str) -> str:
         if tensor.quantization is None:
             return value
+        if tensor.dtype == "int8" and self.opset > VERSIONS[0]:
+            # ONNX Runtime's own change to uint8 fails in this opset.
+            tensor = replace(tensor, dtype="uint8", quantization=replace(tensor.quant, zero_point=tensor.zero + 128))
         parameters = self._parameters(tensor, tensor.name)
         codes = self._add("QuantizeLinear", [value, *parameters], f"{tensor.name}:codes")
         return self._add("DequantizeLinear", [codes, *parameters], name)

@@ -53,7 +53,8 @@ def read_tflite(content: bytes, origin: str = "the model") -> Variant:
         has_frame_loop = description is not None and description.front_end is not None
         port_types = {} if has_frame_loop else _adapt_ports(operators, inputs, outputs)
         operators = _live(operators, outputs)
-        tabulate_islands(operators, outputs)
+        if not has_frame_loop:
+            tabulate_islands(operators, outputs)
         graph = _lower(operators, inputs, outputs, origin)
         if description is None:
             return Variant(graph, port_types=port_types)

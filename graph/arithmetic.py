@@ -15,6 +15,9 @@ from .strides import MOST_AXES
 def pointwise(builder: Builder, op: str, *operands: Places, **attributes: Any) -> Places:
     """The operands broadcast, as in numpy."""
     order, shape, arranged = _layout(builder, operands)
+    if op == "prelu":
+        # It broadcasts its slopes alone.
+        arranged[0] = np.broadcast_to(arranged[0], _common_shape(arranged))
     inputs = _with_few_axes(arranged)
     computed = builder.compute(op, [builder.tensor(each) for each in inputs], _common_shape(inputs), **attributes)
     in_order = np.broadcast_to(computed.reshape(_common_shape(arranged)), shape)

@@ -16,6 +16,8 @@ from .passes import part_for
 
 def split_states(graph: Graph) -> Graph:
     """For a float graph. Every move between its layers is worked out afresh."""
+    # The new states need the names.
+    graph = graph.substitute({new: replace(new, name=f"{new.name}:value") for _, new in graph.states})
     builder, places = Builder(), dict[Tensor, Places]()
 
     def places_of(tensor: Tensor) -> Places:

@@ -82,6 +82,8 @@ def _with_rounding(model: TorchModel, takes: list[torch.Tensor]) -> torch.nn.Mod
             nncf.Dataset(sample),
             preset=nncf.QuantizationPreset.MIXED,
             subset_size=len(sample),
+            # Stapes keeps these gains in more than 8 bits.
+            ignored_scope=nncf.IgnoredScope(types=["layer_norm", "group_norm"], validate=False),
             advanced_parameters=TFLITE_SCHEME,
         )
 

@@ -1,6 +1,6 @@
 """Chooses a precision for every layer: the cheapest plan within a budget of harm, as an integer program."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -77,6 +77,8 @@ class Planner:
                 self._narrow(
                     self._allowed, _node_unit(node), ("float32",) if node.op in FLOAT_OPS else OP_PRECISIONS[node.op]
                 )
+        for guard in (node for graph in graphs for node in _guards(graph)):
+            self._narrow(self._allowed, _node_unit(guard), ("float32",))
         # A library whose front end is all integer needs no floats for its network either.
         for unit in [] if has_float_ports else self._allowed:
             self._narrow(self._allowed, unit, ("int8", "int16"))
@@ -135,6 +137,19 @@ class Planner:
             for dtype in program.allowed[reader] if reader != maker else ():
                 cost = len(self._graphs) * conversion_cost(tensor, dtype)
                 program.convert(name, dtype, maker, reader, cost, self._rounding.get((name, dtype), 0))
+
+
+def _guards(graph: Graph) -> Iterator[Node]:
+    """What keeps a divisor or a logarithm's argument off zero. In integers, its tiny constant would be lost."""
+    must_not_vanish = set[Tensor]()
+    for node in reversed(graph.nodes):
+        if node.op in ("div", "rsqrt", "log"):
+            must_not_vanish.add(node.inputs[-1])
+        elif node.output in must_not_vanish:
+            if node.op in (*MOVING_OPS, "sqrt"):
+                must_not_vanish.update(node.inputs)
+            if node.op in MOVING_OPS or (node.op in ("add", "maximum") and len(computed_inputs(node)) == 1):
+                yield node
 
 
 def _feeds_itself(graph: Graph, past: Tensor, new: Tensor) -> bool:

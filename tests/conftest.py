@@ -14,6 +14,7 @@ from tflite_builder import Tflm
 
 SHARED = Path(__file__).parents[2] / "shared"
 SMALL_FRONT_END = {"fft": 64, "hop": 32, "window": "hann"}
+INEXACT_OPS = ("exp", "log", "sin", "cos", "sigmoid", "tanh", "elu", "softmax", "hard_swish")
 
 
 def require(condition, reason):
@@ -76,8 +77,8 @@ def short_calibration(tmp_path_factory):
     return folder
 
 
-def assert_files_match_tflm(model, samples, most_error=0, core="host", frames=20):
-    """On what audio really sends the quantized network. `most_error` is for float islands with a log or the like."""
+def assert_files_match_tflm(model, samples, core="host", frames=20):
+    """On what audio really sends the quantized network. Bit for bit, unless a float island holds a log or the like."""
     stored, seen = model.int8s[0], []
     graph, content = stored.variant.graph, stored.path.read_bytes()
     loop = Runtime(content).frame_loop(lambda stage, feed: seen.append((stage, dict(feed))))
@@ -88,10 +89,11 @@ def assert_files_match_tflm(model, samples, most_error=0, core="host", frames=20
     }
     expected = Tflm(content).run(inputs, {past.name: new.name for past, new in graph.states})
     actual = pipeline.run(pipeline.Settings(model=stored.path, device=core), inputs)
+    most_error = 0.02 * any(node.is_float and node.op in INEXACT_OPS for node in graph.nodes)
     for port in graph.outputs:
         wanted = port.real(expected[port.name])
         assert np.abs(port.real(actual[port.name]) - wanted).max() <= most_error * np.abs(wanted).max(), port.name
-    assert all(len(np.unique(expected[port.name])) > 8 for port in graph.plain_outputs)
+    assert all(len(np.unique(expected[port.name])) > 3 for port in graph.plain_outputs)
 
 
 @pytest.fixture

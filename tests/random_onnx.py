@@ -7,7 +7,7 @@ from stapes.export.onnx_file import run_node
 MOVES = ("transpose", "sliced", "padded", "gathered", "shuffled", "scattered", "tiled", "joined", "enlarged")
 LAYERS = (
     *("conv", "transposed_conv", "product", "gemm", "einsum", "attention"),
-    *("broadcast", "unary", "reduced", "pooled", "norm", "rnn"),
+    *("broadcast", "unary", "reduced", "pooled", "norm", "rnn", "chosen"),
 )
 
 
@@ -58,8 +58,8 @@ class RandomOnnx:
         graph = helper.make_graph(self.nodes, "random", inputs, results, self.constants)
         return helper.make_model(graph, opset_imports=[helper.make_opsetid("", self.opset)], ir_version=10)
 
-    def chain(self, steps):
-        x = self.fresh()
+    def chain(self, steps, x=None):
+        x = x or self.fresh()
         for step in steps:
             if self.samples[x].size > 600:
                 x = self.op("Slice", self.with_rank(x, 2), self.constant([0, 0]), self.constant([12, 18]))
@@ -181,6 +181,7 @@ class RandomOnnx:
         kind = self.pick(
             *("Abs", "Cos", "Sin", "Relu", "Sigmoid", "Tanh", "Neg", "LeakyRelu", "Elu", "Softplus", "HardSigmoid"),
             *("Sqrt", "Log", "Reciprocal", "Pow", "Clip", "PRelu", "HardSwish" if self.opset >= 14 else "Relu"),
+            *("Erf", "Atan", *["Mish", "Gelu"] * (self.opset >= 20)),
         )
         if kind in ("Sqrt", "Log", "Reciprocal", "Pow"):
             x = self.op("Exp", self.op("Tanh", x))
@@ -190,6 +191,14 @@ class RandomOnnx:
             "PRelu": [self.weights(self.shape(x)[-2], 1)],
         }
         return self.op(kind, x, *extra.get(kind, []))
+
+    def chosen(self, x):
+        kind = self.pick("Greater", "Less", *["GreaterOrEqual"] * (self.opset >= 12))
+        test = self.op(kind, x, self.pick(self.constant(0, np.float32), self.weights(self.shape(x)[-1])))
+        scaled = self.op("Mul", self.weights(self.shape(x)[-1]), x)
+        if self.pick(True, False, False):
+            return self.op("Mul", self.op("Cast", self.op("Not", test), to=TensorProto.FLOAT), scaled)
+        return self.op("Where", test, *self.pick((x, scaled), (scaled, x)))
 
     def reduced(self, x):
         kind = self.pick("ReduceMean", "ReduceSum", "ReduceMax", "ReduceL2")
@@ -222,7 +231,8 @@ class RandomOnnx:
             self.weights(sides, rows, units),
             self.weights(sides, 2 * rows),
         )
-        states = self.pick([], ["", *(self.fresh(sides, batch, units) for _ in range(count))])
+        states = ["", *(self.fresh(sides, batch, units) for _ in range(count))]
+        states = self.pick(states, [] if len(self.samples[x]) > 1 else states)
         attributes = {"linear_before_reset": self.number(0, 1)} if kind == "GRU" else {}
         attributes |= {"hidden_size": units, "direction": direction}
         return self.op("Sum", *self.op(kind, x, *parameters, *states, results=1 + count, **attributes))

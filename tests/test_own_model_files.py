@@ -159,7 +159,7 @@ feedforward.export("saved")
 
 frames, states, masks = np.load("frames.npy"), [np.zeros((1, 2, 33), "f4"), np.zeros((1, 9), "f4")], []
 for frame in frames:
-    mask, *states = model([frame[None, None], *states])
+    mask, *states = map(np.asarray, model([frame[None, None], *states]))
     masks.append(np.ravel(mask))
 np.savez("masks.npz", **{"step.keras": masks, "saved": feedforward(frames[:, None])[:, 0]})
 """

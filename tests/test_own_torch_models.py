@@ -49,7 +49,7 @@ def test_an_offline_model_streams_as_it_runs_offline(name, front_end, noisy, sho
     )
     assert si_sdr(expected[:-64], in_float[:-64]) > 80
     assert si_sdr(expected[:-64], in_firmware[:-64]) > 25
-    assert_files_match_tflm(model, noisy, most_error=0.02)
+    assert_files_match_tflm(model, noisy)
 
 
 def test_a_factory_with_widths_deploys_each(cli, short_calibration, noisy):
