@@ -1,8 +1,10 @@
 """Reproduces Stapes's side of every table in the docs, as Markdown.
 
-    python benchmarks/run.py [SECTION ...] [--shared DIR] [--boards DIR] [--update]
+    python benchmarks/run.py [SECTION ...] [--shared DIR] [--boards DIR] [--published DIR] [--update]
 
-`--shared` holds `audio/test` (VoiceBank-DEMAND pairs) and `peers` (int8 files, with TFLM's figures in `tflm.csv`).
+`--shared` holds `audio/test` (VoiceBank-DEMAND pairs), `models` (GTCRN and DTLN) and `peers` (int8 files, with
+TFLM's figures in `tflm.csv`).
+`--published` holds more published enhancers, under the names in `own_models.py`.
 `--boards` holds other people's benchmarks, rebuilt as docs/cycles.md describes, to check the cycle model on.
 `--update` rewrites `instructions.json`, the counts that the tests hold every later change against.
 """
@@ -13,6 +15,8 @@ from pathlib import Path
 
 import costs
 import gcc_build
+import other_quantizers
+import own_models
 import quality
 import timings
 
@@ -21,6 +25,9 @@ SECTIONS = {
     "gcc": gcc_build.gcc_table,
     "peers": costs.peer_table,
     "quality": quality.quality_table,
+    "own": own_models.deployment_table,
+    "drift": own_models.drift_table,
+    "quantizers": other_quantizers.comparison_table,
     "host": timings.host_table,
     "commands": timings.command_table,
 }
@@ -38,6 +45,7 @@ def main() -> None:
     parser.add_argument("sections", nargs="*", metavar="SECTION", help=f"any of {', '.join(SECTIONS)}; by default, all")
     parser.add_argument("--shared", type=Path, default=Path(__file__).parents[2] / "shared")
     parser.add_argument("--boards", type=Path)
+    parser.add_argument("--published", type=Path)
     parser.add_argument("--update", action="store_true")
     arguments = parser.parse_args()
     if unknown := set(arguments.sections) - set(SECTIONS):
@@ -46,8 +54,10 @@ def main() -> None:
         counts = costs.enhancer_counts() | costs.peer_counts(arguments.shared)
         costs.BASELINE.write_text(json.dumps(counts, indent=2) + "\n")
         return
-    for name in arguments.sections or SECTIONS:
+    for name in arguments.sections or ([] if arguments.published else SECTIONS):
         show(name, SECTIONS[name](arguments.shared))
+    if arguments.published:
+        show("published", own_models.deployment_table(arguments.shared, arguments.published))
     if arguments.boards:
         show("boards", costs.board_table(arguments.boards))
 

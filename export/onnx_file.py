@@ -82,17 +82,34 @@ def sample_feed(model: onnx.ModelProto) -> Feed:
 
 def run_node(model: onnx.ModelProto, node: onnx.NodeProto, feed: Mapping[str, np.ndarray]) -> list[Any]:
     """The results of `node`'s named outputs. It may raise one of `RUNTIME_ERRORS`."""
+    return list(open_session(_alone(model, node, feed)).run(None, dict(feed)))
+
+
+def spelt_out(model: onnx.ModelProto, node: onnx.NodeProto, feed: Mapping[str, np.ndarray]) -> onnx.GraphProto | None:
+    """ONNX defines many operators by simpler ones, such as Gelu, Attention and RMSNormalization."""
+    if node.domain or not onnx.defs.has(node.op_type):
+        return None
+    schema = onnx.defs.get_schema(node.op_type, opset_of(model))
+    if not (schema.has_function or schema.has_context_dependent_function):
+        return None
+    alone = _alone(model, node, feed)
+    graph = onnx.inliner.inline_selected_functions(alone, [("", node.op_type)], inline_schema_functions=True).graph
+    for each in graph.node:
+        each.name = node.name or node.output[0]
+    return None if any(each.op_type == node.op_type for each in graph.node) else graph
+
+
+def _alone(model: onnx.ModelProto, node: onnx.NodeProto, feed: Mapping[str, np.ndarray]) -> onnx.ModelProto:
     inputs = [
         helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(value.dtype), value.shape)
         for name, value in feed.items()
     ]
     outputs = [helper.make_empty_tensor_value_info(name) for name in node.output if name]
-    alone = helper.make_model(
+    return helper.make_model(
         helper.make_graph([node], "node", inputs, outputs),
         opset_imports=model.opset_import,
         ir_version=model.ir_version,
     )
-    return list(open_session(alone).run(None, dict(feed)))
 
 
 def _inputs(model: onnx.ModelProto) -> list[onnx.ValueInfoProto]:

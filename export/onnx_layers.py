@@ -62,19 +62,10 @@ def _softplus(op: OnnxOperator) -> Places:
     return op.apply("add", op.apply("relu", op.input()), op.apply("log", op.apply("add", tail, 1.0)))
 
 
-def _error_function(op: OnnxOperator, x: Places) -> Places:
+def _error_function(op: OnnxOperator) -> Places:
     """TFLM has none. The tanh of this odd polynomial is within 3e-6 of it."""
-    inside = op.apply("minimum", op.apply("maximum", x, -4.0), 4.0)
+    inside = op.apply("minimum", op.apply("maximum", op.input(), -4.0), 4.0)
     return op.apply("tanh", op.odd_polynomial(inside, ERF_TERMS))
-
-
-def _gelu(op: OnnxOperator) -> Places:
-    x = op.input()
-    if op.get("approximate") == b"tanh":
-        step = op.apply("tanh", op.odd_polynomial(x, np.sqrt(2 / np.pi) * np.array([1, 0.044715])))
-    else:
-        step = _error_function(op, op.apply("mul", x, 0.5**0.5))
-    return op.apply("mul", x, op.apply("add", op.apply("mul", step, 0.5), 0.5))
 
 
 def _softmax(op: OnnxOperator) -> Places:
@@ -212,9 +203,7 @@ LAYERS: dict[str, Callable[[OnnxOperator], Places | list[Places]]] = {
     "Pow": _power,
     "Clip": _clip,
     "PRelu": lambda op: leak(op.builder, op.input(), op.constant(1)),
-    "Mish": lambda op: op.apply("mul", op.input(), op.apply("tanh", _softplus(op))),
-    "Erf": lambda op: _error_function(op, op.input()),
-    "Gelu": _gelu,
+    "Erf": _error_function,
     **CHOICES,
     "LeakyRelu": lambda op: op.apply("leaky_relu", op.input(), slope=op.get("alpha", 0.01)),
     "HardSwish": lambda op: op.apply("hard_swish", op.input()),

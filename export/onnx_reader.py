@@ -15,9 +15,10 @@ from ..core.limits import MOST_TENSOR_VALUES
 from ..graph.builder import ZERO, Builder, Places
 from ..graph.ir import Graph, Tensor
 from ..graph.passes import drop_unused, fold_activations, fold_scaling
-from .onnx_file import RUNTIME_ERRORS, opset_of, run_node, sample_feed
+from .onnx_file import RUNTIME_ERRORS, opset_of, run_node, sample_feed, spelt_out
 from .onnx_layers import LAYERS
 from .onnx_operator import OnnxOperator, Value
+from .onnx_sequences import SEQUENCE_OPS
 from .unsupported import UnsupportedError, expect, refusal
 
 SHAPE_OPS = ("Shape", "Size")
@@ -81,14 +82,21 @@ class _Reader:
             branch = attributes["then_branch" if op.constant(0).item() else "else_branch"]
             self.read(branch)
             return [self.value(port.name) for port in branch.output]
+        if op.kind in SEQUENCE_OPS:
+            return [SEQUENCE_OPS[op.kind](op)]
         expect(not any(isinstance(each, onnx.GraphProto) for each in attributes.values()), "loops are not supported")
         given = {name: self.value(name) for name in node.input if name}
-        samples = run_node(self._model, node, {name: value.sample for name, value in given.items()})
+        expect(not any(isinstance(each.sample, list) for each in given.values()), "it does not take a sequence here")
+        feed = {name: value.sample for name, value in given.items()}
+        samples = run_node(self._model, node, feed)
         expect(all(isinstance(each, np.ndarray) for each in samples), "sequences are not supported")
         expect(max(each.size for each in samples) <= MOST_TENSOR_VALUES, f"it gives over {MOST_TENSOR_VALUES} values")
         is_fixed = op.kind in SHAPE_OPS or all(value.places is None for value in given.values())
         if is_fixed and not op.kind.startswith("Random"):
             return [Value(sample) for sample in samples]
+        if op.kind not in (*MOVES, *LAYERS) and (definition := spelt_out(self._model, node, feed)):
+            self.read(definition)
+            return [self.value(name) for name in node.output if name]
         try:
             expect(op.kind in (*MOVES, *LAYERS) and node.domain in ("", "ai.onnx"), "not supported")
             expect(samples[0].dtype in (np.float32, bool), f"it computes {samples[0].dtype}, not float32")

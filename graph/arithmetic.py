@@ -11,9 +11,16 @@ from .builder import Builder, Places
 from .ir import Shape
 from .strides import MOST_AXES
 
+MOST_GROUPS = 4
+
 
 def pointwise(builder: Builder, op: str, *operands: Places, **attributes: Any) -> Places:
     """The operands broadcast, as in numpy."""
+    if parts := _groups(builder, operands):
+        spread, result = np.broadcast_arrays(*operands), np.empty(_common_shape(operands), int)
+        for part in parts:
+            result[part] = pointwise(builder, op, *(each[part] for each in spread), **attributes)
+        return result
     order, shape, arranged = _layout(builder, operands)
     if op == "prelu":
         # It broadcasts its slopes alone.
@@ -86,6 +93,30 @@ def _common_shape(operands: Sequence[Places]) -> Shape:
     return np.broadcast_shapes(*(each.shape for each in operands))
 
 
+def _groups(builder: Builder, operands: Sequence[Places]) -> list[np.ndarray]:
+    """Masks of a few whole tensors that the operands join, as a grouped convolution gives.
+
+    An op on each by itself can fold or fuse into its layer.
+    """
+    computed = [each for each in operands if not builder.is_constant(each)]
+    if not computed or any(each.shape != _common_shape(operands) for each in computed):
+        return []
+    sources = builder.source_index(computed[0])
+    parts = [sources == index for index in np.unique(sources)[: MOST_GROUPS + 1]]
+    is_grouped = 1 < len(parts) <= MOST_GROUPS and len({part.sum() for part in parts}) == 1
+    return parts if is_grouped and all(builder.sole_source(each[part]) for each in computed for part in parts) else []
+
+
+def _stride(places: Places, axis: int) -> float:
+    """Looking a few values on sees through a channel shuffle."""
+    along = np.moveaxis(places, axis, 0)
+    gaps = (
+        np.median(np.abs(along[ahead:] - along[:-ahead])) / ahead
+        for ahead in range(1, min(len(along), MOST_GROUPS + 1))
+    )
+    return min(gaps, default=math.inf)
+
+
 def _layout(builder: Builder, operands: Sequence[Places]) -> tuple[np.ndarray, Shape, list[Places]]:
     """The order and shape to compute in, and the operands so arranged. It is one operand's own, if no other grows."""
     spread = np.broadcast_arrays(*operands)
@@ -99,8 +130,13 @@ def _layout(builder: Builder, operands: Sequence[Places]) -> tuple[np.ndarray, S
             moved = arranged(order, shape)
             if all(new.size <= old.size or builder.is_constant(old) for new, old in zip(moved, operands, strict=True)):
                 return order, shape, moved
-    order, shape = np.arange(spread[0].size), spread[0].shape or (1,)
-    return order, shape, arranged(order, shape)
+    # Otherwise the axes go in the order in which the largest operand's lie in memory.
+    lead = max(operands, key=lambda each: (not builder.is_constant(each), each.size))
+    axes = list(range(spread[0].ndim))
+    if lead.shape == spread[0].shape:
+        axes.sort(key=lambda axis: -_stride(lead, axis))
+    turned = np.arange(spread[0].size).reshape(spread[0].shape).transpose(axes)
+    return turned.ravel(), turned.shape or (1,), arranged(turned.ravel(), turned.shape or (1,))
 
 
 def _sorted_table(table: Places) -> tuple[Places, np.ndarray, np.ndarray]:

@@ -28,6 +28,7 @@ CONSTANT = -1
 MOST_JOINED = 10
 """TFLM concatenates no more at once."""
 LONGEST_WEAVE = 16
+LONGEST_RAGGED_WEAVE = 4
 
 
 class Builder:
@@ -137,7 +138,7 @@ class Builder:
         return tensor
 
     def _joined(self, places: Places) -> Tensor:
-        places, axis, cuts = self._best_split(places)
+        places, axis, cuts = self._trimmed(*self._best_split(places))
         together = len(cuts) // MOST_JOINED + 1
         cuts = cuts[together - 1 :: together]
         is_folded = places.ndim > MOST_AXES
@@ -148,6 +149,14 @@ class Builder:
 
         parts = [self.tensor(part, shape(part)) for part in np.split(places, cuts, axis)]
         return self.emit("concat", parts, shape(places), axis=1 if is_folded else axis)
+
+    def _trimmed(self, places: Places, axis: int, cuts: np.ndarray) -> Split:
+        """Many parts may be a weave with ragged ends. Then the ends are cut off, and the rest is one join."""
+        for period in range(2, LONGEST_RAGGED_WEAVE + 1) if len(cuts) > MOST_JOINED else ():
+            ends = np.array([cuts[1], cuts[-2] - (cuts[-2] - cuts[1]) % period])
+            if len(self._best_split(np.split(places, ends, axis)[1])[2]) < period:
+                return places, axis, ends
+        return places, axis, cuts
 
     def _best_split(self, places: Places) -> Split:
         """The fewest parts that need no further split, or else the fewest parts."""

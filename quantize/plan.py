@@ -23,6 +23,8 @@ Allowed = dict[Unit, tuple[str, ...]]
 FLOAT_PORTS: Unit = ("ports", "")
 # TFLM's int8 forms of these stop the whole run at a zero.
 FLOAT_OPS = ("div", "rsqrt")
+BUDGETS_WORTH = 0.03
+"""As a share of the cost. Sound is not given up for savings smaller than that."""
 
 
 @dataclass(frozen=True)
@@ -196,7 +198,8 @@ class _Program:
         if budget is None:
             objective = np.minimum(harms * 1e6, 1e9)
         else:
-            objective = costs
+            cheapest = sum(min(self._terms[unit, each][0] for each in kinds) for unit, kinds in self.allowed.items())
+            objective = costs + BUDGETS_WORTH * cheapest * np.minimum(harms / budget, 2)
             constraints.append(scipy.optimize.LinearConstraint(np.minimum(harms / budget, 2), 0, 1))
         is_whole = np.arange(len(columns)) < self._choices
         result = scipy.optimize.milp(

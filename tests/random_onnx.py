@@ -181,7 +181,7 @@ class RandomOnnx:
         kind = self.pick(
             *("Abs", "Cos", "Sin", "Relu", "Sigmoid", "Tanh", "Neg", "LeakyRelu", "Elu", "Softplus", "HardSigmoid"),
             *("Sqrt", "Log", "Reciprocal", "Pow", "Clip", "PRelu", "HardSwish" if self.opset >= 14 else "Relu"),
-            *("Erf", "Atan", *["Mish", "Gelu"] * (self.opset >= 20)),
+            *("Erf", "Atan", *["Mish", "Gelu", "Softsign"] * (self.opset >= 20)),
         )
         if kind in ("Sqrt", "Log", "Reciprocal", "Pow"):
             x = self.op("Exp", self.op("Tanh", x))

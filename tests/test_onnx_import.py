@@ -84,6 +84,18 @@ def test_a_torch_export_with_a_symbolic_batch_and_external_data(cli, opset):
     assert "cannot read the external data" in cli("export", "step.onnx", status=2)
 
 
+def test_sequences_and_operators_that_onnx_defines_by_others():
+    graph = RandomOnnx(0, opset=23)
+    x = graph.op("RMSNormalization", graph.fresh(1, 2, 5, 12), graph.weights(12))
+    graph.nodes.append(onnx.helper.make_node("SplitToSequence", [x, graph.constant(4)], ["parts"], axis=-1))
+    for index, name in enumerate("qkv"):
+        graph.nodes.append(onnx.helper.make_node("SequenceAt", ["parts", graph.constant(index)], [name]))
+        graph.samples[name] = graph.samples[x][..., 4 * index : 4 * index + 4]
+    result = graph.op("Attention", *"qkv")
+    feed = {name: graph.samples[name] for name in graph.inputs}
+    assert_close(Tflm(onnx_to_tflite(graph.model([result]))).step(feed).values(), [graph.samples[result]])
+
+
 def test_transposes_and_batch_normalisation_fold_away():
     graph = RandomOnnx(0)
     x = graph.op("Transpose", graph.fresh(1, 4, 7, 3), perm=(0, 3, 1, 2))

@@ -1,0 +1,136 @@
+"""The same models under other quantizers at their defaults, calibrated on the same audio with real state."""
+
+import contextlib
+import io
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+import onnx
+from own_models import RATE, Table, shared_models
+from stapes import pipeline
+from stapes.audio.framing import FloatFrameLoop
+from stapes.audio.metrics import wideband_pesq
+from stapes.audio.pairs import pair_folders
+from stapes.audio.streaming import enhance_samples
+from stapes.export.onnx_file import input_shapes, open_session
+from stapes.export.onnx_to_tflite import onnx_to_tflite
+from stapes.export.runtime import Feed, open_interpreter
+from stapes.pipeline.model import BUNDLED_AUDIO, Model
+from stapes.quantize.calibration import EXCERPTS, at_level, read_calibration
+
+EVERY = 4
+Step = Callable[[Feed], list[np.ndarray]]
+"""The first port of each side is the audio, and the others are state in order."""
+
+
+def in_onnx_runtime(model: onnx.ModelProto) -> Step:
+    session = open_session(model)
+    return lambda feed: session.run(None, feed)
+
+
+def with_nncf(model: onnx.ModelProto, feeds: list[Feed], _folder: Path) -> Step:
+    import nncf
+
+    return in_onnx_runtime(nncf.quantize(model, nncf.Dataset(feeds), subset_size=len(feeds)))
+
+
+def with_onnx_runtime(model: onnx.ModelProto, feeds: list[Feed], folder: Path) -> Step:
+    from onnxruntime import quantization
+
+    class Reader(quantization.CalibrationDataReader):
+        remaining = iter(feeds)
+
+        def get_next(self) -> Feed | None:
+            return next(self.remaining, None)
+
+    onnx.save(model, folder / "float.onnx")
+    quantization.quantize_static(folder / "float.onnx", folder / "qdq.onnx", Reader())
+    return in_onnx_runtime(onnx.load(folder / "qdq.onnx"))
+
+
+def with_tensorflow(kind: str) -> Callable[[onnx.ModelProto, list[Feed], Path], Step]:
+    def quantize(model: onnx.ModelProto, feeds: list[Feed], folder: Path) -> Step:
+        (folder / "float.tflite").write_bytes(onnx_to_tflite(model))
+        np.savez(folder / "feeds.npz", **{name: [feed[name] for feed in feeds] for name in feeds[0]})
+        script = Path(__file__).absolute().with_name("tensorflow_quantizer.py")
+        command = [sys.executable, script, "float.tflite", "feeds.npz", kind, "result.tflite"]
+        if (run := subprocess.run(command, cwd=folder, capture_output=True, text=True)).returncode:
+            raise RuntimeError(run.stderr.splitlines()[-1])
+        interpreter = open_interpreter((folder / "result.tflite").read_bytes())
+        inputs, outputs = (
+            [port["index"] for port in side]
+            for side in (interpreter.get_input_details(), interpreter.get_output_details())
+        )
+
+        def step(feed: Feed) -> list[np.ndarray]:
+            for index, values in zip(inputs, feed.values(), strict=True):
+                interpreter.set_tensor(index, values)
+            interpreter.invoke()
+            return list(map(interpreter.get_tensor, outputs))
+
+        return step
+
+    return quantize
+
+
+QUANTIZERS = {
+    "NNCF": with_nncf,
+    "ONNX Runtime, static": with_onnx_runtime,
+    "TensorFlow, int8": with_tensorflow("int8"),
+    "TensorFlow, 16x8": with_tensorflow("int16"),
+}
+
+
+def _network(model: onnx.ModelProto, step: Step, seen: list[Feed]) -> Callable[[np.ndarray], np.ndarray]:
+    shapes = input_shapes(model)
+    first, *states = (np.zeros(shape, np.float32) for shape in shapes.values())
+
+    def network(frames: np.ndarray) -> np.ndarray:
+        results = []
+        for frame in frames:
+            seen.append(dict(zip(shapes, [frame.reshape(first.shape).astype(np.float32), *states], strict=True)))
+            result, *states[:] = step(seen[-1])
+            results.append(result.reshape(frame.shape))
+        return np.array(results)
+
+    return network
+
+
+def _column(settings: dict, pairs: list[tuple[np.ndarray, np.ndarray]]) -> dict[str, str]:
+    front_end = pipeline.Settings(**settings).front_end
+    stages = [onnx.load(settings[key]) for key in ("model", "second_stage") if key in settings]
+
+    def loop(steps: list[Step], seen: list[list[Feed]]) -> FloatFrameLoop:
+        return FloatFrameLoop(front_end, front_end.enhancer(list(map(_network, stages, steps, seen))))
+
+    def pesq(new_loop: Callable[[], Callable]) -> str:
+        outputs = ((clean, np.nan_to_num(enhance_samples(noisy, new_loop(), front_end))) for clean, noisy in pairs)
+        return f"{np.nanmean([wideband_pesq(clean, output, RATE) for clean, output in outputs]):.3f}"
+
+    floats, seen = list(map(in_onnx_runtime, stages)), [[] for _ in stages]
+    for clip in read_calibration(BUNDLED_AUDIO / "calibration", RATE):
+        loop(floats, seen)(at_level(clip, 0, front_end.hop))
+    feeds = [each[:: len(each) // EXCERPTS] for each in seen]
+    column = {"float, in ONNX Runtime": pesq(lambda: loop(floats, [[], []]))}
+    for precision in ("auto", "int16x8", "int8"):
+        column[f"Stapes, {precision}"] = pesq(Model(pipeline.Settings(**settings, precision=precision)).host.stream)
+    for name, quantize in QUANTIZERS.items():
+        try:
+            with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(io.StringIO()):
+                steps = [quantize(stage, own, Path(folder)) for stage, own in zip(stages, feeds, strict=True)]
+            column[name] = pesq(lambda steps=steps: loop(steps, [[], []]))
+        except Exception as error:
+            print(f"{name}: {error}", file=sys.stderr)
+            column[name] = "fails"
+    return column
+
+
+def comparison_table(shared: Path) -> Table:
+    test, models = shared / "audio" / "test", shared_models(shared)
+    pairs = [pair.read(RATE) for pair in pair_folders(test / "clean", test / "noisy")[::EVERY]]
+    columns = {name: _column(models[name], pairs) for name in ("GTCRN, simplified", "DTLN")}
+    return [["PESQ", *columns], *([row, *(column[row] for column in columns.values())] for row in columns["DTLN"])]

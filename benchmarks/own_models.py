@@ -1,0 +1,100 @@
+"""Published enhancers that Stapes did not train: their quality, cost and deploy time, and drift over ten minutes."""
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+from stapes import pipeline
+from stapes.audio.files import find_audio, from_pcm, read_mono, to_pcm
+from stapes.audio.metrics import si_sdr
+from stapes.audio.mixing import amplitude
+from stapes.pipeline.model import Model, float_loops
+
+RATE = 16000
+COMPLEX = {"io": "complex", "fft": 512, "hop": 256, "window": "hann"}
+# From Xiaobin-Rong/ul-unas, and from the history of aask1357/fastenhancer.
+PUBLISHED = {
+    "UL-UNAS": "ulunas_stream.onnx",
+    "FastEnhancer-T": "fastenhancer_t.spec.onnx",
+    "FastEnhancer-T, DPRNN": "dprnn_t.spec.onnx",
+    "FastEnhancer-T, transformer": "dpt_t.spec.onnx",
+    "LiSenNet": "lisennet.spec.onnx",
+    "FSPEN": "fspen.spec.onnx",
+    "BSRNN-XXT": "bsrnn_xxt.spec.onnx",
+}
+# Each minute has these six stretches. At +25 dB the audio clips.
+LEVELS_DB = (0, None, 25, -25, 10, -10)
+
+Table = list[list[str]]
+
+
+def shared_models(shared: Path) -> dict[str, dict]:
+    gtcrn, dtln = (shared.absolute() / "models" / name for name in ("gtcrn", "dtln"))
+    stages = {"model": dtln / "model_1.onnx", "second_stage": dtln / "model_2.onnx"}
+    return {
+        "GTCRN": {"model": gtcrn / "gtcrn.onnx", **COMPLEX, "window": "sqrt-hann"},
+        "GTCRN, simplified": {"model": gtcrn / "gtcrn_simple.onnx", **COMPLEX, "window": "sqrt-hann"},
+        "DTLN": {**stages, "io": "mask", "fft": 512, "hop": 128, "window": "none"},
+    }
+
+
+def _deployed(settings: dict, folder: Path) -> float:
+    """Seconds for the command, from an empty cache."""
+    flags = [f"--{key.replace('_', '-')}={value}" for key, value in settings.items() if key != "model"]
+    command, start = [Path(sys.executable).with_name("stapes"), "deploy", settings["model"], *flags], time.monotonic()
+    run = subprocess.run(
+        command, cwd=folder, env=os.environ | {"STAPES_CACHE": str(folder / "cache")}, capture_output=True
+    )
+    assert run.returncode < 2, run.stderr.decode()
+    return time.monotonic() - start
+
+
+def deployment_table(shared: Path, published: Path | None = None) -> Table:
+    table = [["model", "PESQ, float", "PESQ, firmware", "distortion, dB", "stm32h743", "its ms (est.)"]]
+    table[0] += ["instructions, M7", "instructions, M55", "RAM", "flash", "`deploy`, s"]
+    test = shared / "audio" / "test"
+    others = {name: {"model": (published or Path()).absolute() / file, **COMPLEX} for name, file in PUBLISHED.items()}
+    for name, settings in (others if published else shared_models(shared)).items():
+        with tempfile.TemporaryDirectory() as folder:
+            seconds, out = _deployed(settings, Path(folder)), Path(folder, "stapes-out")
+            scores = pipeline.evaluate(pipeline.Settings(model=out, clean=test / "clean", noisy=test / "noisy"))
+            m7, m55 = (
+                pipeline.profile(pipeline.Settings(model=out, device=each)).variants[0]
+                for each in ("stm32h743", "cortex-m55")
+            )
+        counts = m7.instructions_per_frame, m55.instructions_per_frame, m7.ram_bytes, m7.flash_bytes
+        row = [name, *(f"{each['pesq']:.3f}" for each in scores.variants["w100"].values())]
+        row += [f"{m7.precision.distortion_db:.1f}", m7.verdict, f"{m7.estimated_ms_per_frame:.1f}"]
+        table.append([*row, *(f"{each:,}" for each in counts), f"{seconds:.0f}"])
+    return table
+
+
+def rough_minute(shared: Path) -> np.ndarray:
+    """Noisy speech with silence, clipping and jumps in level, and a whole number of hops."""
+    speech = np.concatenate([read_mono(path, RATE) for path in find_audio(shared / "audio" / "test" / "noisy")[::10]])
+    gains = np.repeat([0 if level is None else amplitude(level) for level in LEVELS_DB], 10 * RATE)
+    return from_pcm(to_pcm(np.resize(speech, len(gains)) * gains))
+
+
+def closeness_by_minute(model: Model, minute: np.ndarray, count: int = 10) -> np.ndarray:
+    """(minutes, audible stretches): SI-SDR of the firmware against float, as one stream plays `minute` over and over."""
+    loops, rows = (float_loops(model.floats[0].path)(), model.host.stream()), []
+    for _ in range(count):
+        in_float, in_firmware = (loop(minute).clip(-1, 1).reshape(len(LEVELS_DB), -1) for loop in loops)
+        rows.append([si_sdr(in_float[at], in_firmware[at]) for at, level in enumerate(LEVELS_DB) if level is not None])
+    return np.array(rows)
+
+
+def drift_table(shared: Path) -> Table:
+    table, minute = (
+        [["model", "minute", *(f"{level:+d} dB" for level in LEVELS_DB if level is not None)]],
+        rough_minute(shared),
+    )
+    for name in ("GTCRN", "DTLN"):
+        closeness = closeness_by_minute(Model(pipeline.Settings(**shared_models(shared)[name])), minute)
+        table += [[name, str(number), *(f"{each:.1f}" for each in closeness[number - 1])] for number in (1, 2, 10)]
+    return table

@@ -1,0 +1,70 @@
+"""GTCRN and DTLN, one deploy each with the bundled calibration audio."""
+
+import json
+
+import own_models
+import pytest
+from conftest import assert_files_match_tflm, require_core
+from stapes import pipeline
+from stapes.audio.metrics import si_sdr
+from stapes.audio.pairs import pair_folders
+from stapes.export.runtime import open_interpreter
+from stapes.pipeline.model import Model, float_loops
+from test_own_model_files import in_onnx_runtime
+from tflite_builder import Tflm
+
+
+@pytest.fixture(scope="module", params=["GTCRN", "DTLN"])
+def published(request, shared, tmp_path_factory):
+    """Scored on every eighth test pair, to be quick."""
+    folder, test = tmp_path_factory.mktemp("published"), shared / "audio" / "test"
+    for pair in pair_folders(test / "clean", test / "noisy")[::8]:
+        for side, path in pair._asdict().items():
+            (folder / side).mkdir(exist_ok=True)
+            (folder / side / path.name).write_bytes(path.read_bytes())
+    settings = own_models.shared_models(shared)[request.param]
+    pipeline.deploy(pipeline.Settings(**settings, clean=folder / "clean", noisy=folder / "noisy", out=folder / "out"))
+    return request.param, folder / "out", Model(pipeline.Settings(model=folder / "out"))
+
+
+def test_the_firmware_keeps_the_quality_and_fits(published):
+    report = json.loads((published[1] / "report.json").read_text())
+    (variant,) = report["variants"]
+    in_float, in_firmware = (variant["quality"][kind]["pesq"] for kind in ("float", "int8"))
+    assert in_float > report["evaluation"]["unprocessed"]["pesq"] + 0.2
+    assert abs(in_firmware - in_float) <= 0.05
+    assert variant["verdict"] == "fits" or (published[0], variant["verdict"]) == ("DTLN", "marginal")
+    assert variant["ram_bytes"] <= 128_000
+
+
+def test_every_exported_file_runs_and_the_firmware_is_tflm_bit_for_bit(published, noisy):
+    _, out, model = published
+    files = list(out.rglob("*.tflite"))
+    assert len(files) == 2 + 4 * (model.front_end.stages - 1)
+    for content in (path.read_bytes() for path in files):
+        open_interpreter(content).invoke()
+        oracle = Tflm(content)
+        oracle.step({name: oracle.zeros(name) for name in oracle.inputs})
+    assert_files_match_tflm(model, noisy, "cortex-m4", frames=6)
+    assert_files_match_tflm(model, noisy, frames=60)
+
+
+def test_ten_rough_minutes_do_not_drift(published, shared):
+    closeness = own_models.closeness_by_minute(published[2], own_models.rough_minute(shared))
+    assert closeness[-1].mean() > closeness[0].mean() - 1
+    assert closeness[-1].min() > 10
+
+
+def test_the_cost_on_cortex_m55(published):
+    name, out, model = published
+    (variant,) = pipeline.profile(pipeline.Settings(model=out, device=require_core("cortex-m55"))).variants
+    assert variant.instructions_per_frame <= {"GTCRN": 560_000, "DTLN": 450_000}[name]
+    assert len(model.library("helium").network.definitions) < 400, "a loop was not rolled up"
+
+
+def test_both_gtcrn_files_stream_as_in_onnx_runtime(shared, noisy):
+    for name, settings in own_models.shared_models(shared).items():
+        if name.startswith("GTCRN"):
+            stored = Model(pipeline.Settings(**settings)).floats[0]
+            expected = in_onnx_runtime(settings["model"], stored.variant.front_end, noisy)
+            assert si_sdr(expected, float_loops(stored.path)()(noisy)) > 80
