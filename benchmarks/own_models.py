@@ -81,7 +81,7 @@ def rough_minute(shared: Path) -> np.ndarray:
 
 
 def closeness_by_minute(model: Model, minute: np.ndarray, count: int = 10) -> np.ndarray:
-    """(minutes, audible stretches): SI-SDR of the firmware against float, as one stream plays `minute` over and over."""
+    """(minutes, audible stretches): SI-SDR of the firmware against float, as one stream repeats `minute`."""
     loops, rows = (float_loops(model.floats[0].path)(), model.host.stream()), []
     for _ in range(count):
         in_float, in_firmware = (loop(minute).clip(-1, 1).reshape(len(LEVELS_DB), -1) for loop in loops)

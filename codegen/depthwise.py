@@ -6,7 +6,7 @@ from .c_text import digit, times, total
 from .context import Function, element_type
 from .epilogue import finish
 from .fusion import Layer
-from .loops import Batch, batches, lanes, load
+from .loops import Batch, batches, blocks, lanes, load
 from .pointwise import requantized_channels
 from .window import Pixel, Window, pixel_at
 
@@ -37,6 +37,12 @@ def write_depthwise(function: Function, layer: Layer) -> None:
                     value = requantized_channels(function, node, "load_i32(sums + i)", at.column)
                     finish(function, layer, number, at, value)
             return
+        if source.dtype == "int16" and function.shared.instruction_set == "dsp":
+            for block in blocks(function, channels, GROUP_CHANNELS["dsp"]):
+                _sum_pairs(function, stored, places, biases, block)
+                for at in lanes(function, block):
+                    finish(function, layer, number, at, requantized_channels(function, node, "sums[i]", at.column))
+            return
         table = function.constant("weights", stored)
         for at in lanes(function, Batch.whole(channels)):
             code.line(f"lanes sum = load_i32({biases} + i);")
@@ -60,6 +66,18 @@ def _tap_places(pixel: Pixel) -> list[Place]:
         pointer = function.code.named(f"run{index}", address, f"const {element} *")
         places += [(pointer, x * window.channels) for x in range(run.pixels)]
     return places
+
+
+def _sum_pairs(function: Function, taps: np.ndarray, places: list[Place], biases: str, block: Batch) -> None:
+    """One load fetches two channels of 16 bits, and another their two weights."""
+    code, size = function.code, block.capacity
+    packed = np.pad(taps, ((0, 0), (0, -taps.shape[1] % size))).reshape(len(taps), -1, size).swapaxes(0, 1)
+    table = function.constant("weights", np.ascontiguousarray(packed, "<i2").view("<u4"))
+    function.needs("dot_16_dsp.h")
+    code.line(f"const uint32_t *taps = {total(table, times(digit(block.first, 2, 2**30, 0), len(taps)))};")
+    code.line(f"int32_t sums[{size}] = {{{', '.join(f'{biases}[{total(block.first, at)}]' for at in range(size))}}};")
+    for place in places:
+        code.line(f"taps = add_tap_16(sums, {total(*place, block.first)}, taps);")
 
 
 def _sum_groups(function: Function, taps: np.ndarray, places: list[Place], biases: str, batch: Batch) -> None:

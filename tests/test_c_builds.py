@@ -1,5 +1,6 @@
 """The generated C under other compilers, strict warnings and the sanitizers."""
 
+import functools
 import shutil
 import subprocess
 from pathlib import Path
@@ -10,6 +11,8 @@ from conftest import require, require_core
 from elftools.elf.elffile import ELFFile
 from gcc_build import GCC, gcc_image
 from random_graphs import STEPS, RandomGraph
+from random_wide_graphs import WIDE_STEPS, WideGraph
+from stapes import pipeline
 from stapes.codegen.library import generate_library
 from stapes.export.tflite_reader import read_tflite
 from stapes.firmware_harness.cores import CORES
@@ -17,6 +20,7 @@ from stapes.firmware_harness.emulation import emulate
 from stapes.firmware_harness.host import host_instruction_set
 from stapes.firmware_harness.ports import with_driver
 from stapes.firmware_harness.toolchain import clang, write_sources
+from stapes.pipeline.model import Model
 from test_firmware import harsh_pcm
 from tflite_builder import Tflm
 
@@ -46,23 +50,34 @@ int main(void)
 """
 
 
-@pytest.fixture(scope="module")
-def every_op():
+@functools.cache
+def every_op(graph_type, steps):
     """A network with each kind of op, its inputs, and TFLM's outputs."""
-    graph = RandomGraph(7)
-    content = graph.file([getattr(graph, step)(graph.fresh()) for step in STEPS * 2])
+    graph = graph_type(7)
+    content = graph.file([getattr(graph, step)(graph.fresh()) for step in steps])
     oracle = Tflm(content)
     inputs = oracle.random_inputs(np.random.default_rng(0), frames=3)
     packed = (
-        np.hstack([values.reshape(3, -1) for values in arrays.values()]) for arrays in (inputs, oracle.run(inputs))
+        np.hstack([values.reshape(3, -1).view(np.int8) for values in arrays.values()])
+        for arrays in (inputs, oracle.run(inputs))
     )
     return {"w100": read_tflite(content).graph}, None, *packed
 
 
-@pytest.fixture(params=["enhancer", "every op"])
-def case(request, model, noisy, every_op):
-    if request.param == "every op":
-        return every_op
+@pytest.fixture(scope="module")
+def own_model(short_calibration):
+    """With loops, delay lines, float islands, and an FFT of radix 5."""
+    settings = pipeline.Settings(
+        model="user_models:dual_path_41", io="complex", fft=80, hop=32, window="hann", calib=short_calibration
+    )
+    return Model(settings)
+
+
+@pytest.fixture(params=["enhancer", "every op", "every wide op", "own model"])
+def case(request, noisy):
+    if request.param.startswith("every"):
+        return every_op(RandomGraph, STEPS * 2) if request.param == "every op" else every_op(WideGraph, WIDE_STEPS)
+    model = request.getfixturevalue("model" if request.param == "enhancer" else "own_model")
     pcm = harsh_pcm(noisy)
     return (
         {each.variant.name: each.variant.graph for each in model.int8s},

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
-from conftest import SMALL_FRONT_END, assert_files_match_tflm
+from conftest import assert_files_match_tflm
 from random_onnx import LAYERS, MOVES, RandomOnnx
 from stapes import pipeline
 from stapes.audio.metrics import si_sdr

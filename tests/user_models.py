@@ -102,6 +102,10 @@ def dual_path():
     return seeded(DualPath), torch.zeros(1, BINS, 9, 2)
 
 
+def dual_path_41():
+    return seeded(DualPath), torch.zeros(1, 41, 9, 2)
+
+
 def waveform():
     return seeded(Waveform), torch.zeros(1, 1, 320)
 
