@@ -18,7 +18,7 @@ from .lstm import write_lstm
 from .matmul import write_matmul
 from .memory_plan import plan_memory
 from .reductions import write_pool, write_reduction
-from .schedule import Buffer, Schedule, make_schedule
+from .schedule import AS_BYTES, Buffer, Schedule, make_schedule
 from .softmax import write_softmax
 from .state import StateArea, lay_out_state
 
@@ -111,7 +111,9 @@ class Network:
             text += f" {'+' if advance > 0 else '-'} {times('turn', abs(advance))}" if advance else ""
             if element_type(operand) == "int8_t":
                 return text
-            return f"({'const ' * text.startswith('(const')}void *)({text})"
+            if text.startswith(AS_BYTES):
+                return f"(const void *)({text})" if offset or advance else text.removeprefix(AS_BYTES)
+            return f"(void *)({text})" if " " in text else f"(void *){text}"
 
         def ports(tensors: list[Tensor], holders: list[Tensor]) -> list[Port]:
             places = map(schedule.place, holders)
@@ -135,7 +137,9 @@ class Network:
 
     def _write(self, step: Layer | Copy, schedule: Schedule) -> tuple[Function, CompiledLayer]:
         name = step.name if isinstance(step, Copy) else step.head.name
-        function = Function.named(self.shared, name, schedule.delay_windows)
+        # Copies of one shape share a function, so it is named after that.
+        label = f"copy {'x'.join(str(axis.length) for axis in step.merged_axes)}" if isinstance(step, Copy) else name
+        function = Function.named(self.shared, label, schedule.delay_windows)
         if isinstance(step, Copy):
             write_copy(function, step)
             ops, macs = ("copy",), 0

@@ -11,6 +11,9 @@ from .copies import Copy, copies_for
 from .fusion import Layer, fuse
 from .state import DelayLine, StateArea, find_delay_lines
 
+AS_BYTES = "(const int8_t *)"
+"""Offsets are in bytes, so this goes before a constant of another type."""
+
 
 @dataclass(eq=False)
 class Buffer:
@@ -58,7 +61,7 @@ class Schedule:
             buffer = Buffer(operand.nbytes)
             if operand.data is not None:
                 array = self.shared.constant(f"constant_{identifier(operand.name)}", operand.data)
-                buffer.address = array if operand.dtype == "int8" else f"(const int8_t *){array}"
+                buffer.address = array if operand.dtype == "int8" else AS_BYTES + array
             self._places[operand] = Place(buffer)
         return self._places[operand].resolved()
 

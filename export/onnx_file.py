@@ -89,7 +89,7 @@ def spelt_out(model: onnx.ModelProto, node: onnx.NodeProto, feed: Mapping[str, n
     """ONNX defines many operators by simpler ones, such as Gelu, Attention and RMSNormalization."""
     if node.domain or not onnx.defs.has(node.op_type):
         return None
-    schema = onnx.defs.get_schema(node.op_type, opset_of(model))
+    schema: Any = onnx.defs.get_schema(node.op_type, opset_of(model))
     if not (schema.has_function or schema.has_context_dependent_function):
         return None
     alone = _alone(model, node, feed)

@@ -36,7 +36,7 @@ class OnnxOperator:
     def maker(self, index: int) -> "OnnxOperator | None":
         return self._operand(index).maker
 
-    def sample(self, index: int) -> np.ndarray:
+    def sample(self, index: int) -> Any:
         return self._operand(index).sample
 
     def input(self, index: int = 0) -> Places:

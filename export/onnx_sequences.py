@@ -9,7 +9,7 @@ from .onnx_operator import OnnxOperator, Value
 
 def _split(op: OnnxOperator) -> Value:
     axis, lengths = op.get("axis", 0), op.constant(1) if op.has(1) else np.array(1)
-    cuts = np.cumsum(lengths)[:-1] if lengths.ndim else np.arange(lengths, op.sample(0).shape[axis], lengths)
+    cuts = np.cumsum(lengths)[:-1] if lengths.ndim else np.arange(0, op.sample(0).shape[axis], lengths.item())[1:]
     is_squeezed = not op.has(1) and not op.get("keepdims", 1)
 
     def parts(array: np.ndarray) -> list[np.ndarray]:

@@ -23,6 +23,7 @@ class LayerError(BaseModel):
 class PrecisionReport(BaseModel):
     distortion_db: float
     """Measured between the quantized and float outputs, on the calibration audio."""
+    worst_clip_db: float
     tolerance_db: float
     layers: list[LayerError]
     """Worst first. A state is listed too, for its saturation."""

@@ -125,6 +125,8 @@ class Model:
                 return given
             source = given[0].path
         later = [locate(str(settings.second_stage))] if settings.second_stage else []
+        if any(is_output_folder(each) or has_suffix(each, ".safetensors") for each in later):
+            raise InputError("a second stage is an ONNX, TFLite or Keras file, a SavedModel, or module:factory")
         return _read_widths(imported([source, *later], settings, self._progress))
 
     def _chosen(self, available: list[Stored]) -> list[Stored]:
@@ -142,7 +144,7 @@ class Model:
         return [each for each in available if each.variant.width in (self._settings.widths or widths)]
 
     def _quantized(self) -> Path:
-        from ..quantize.calibration import read_calibration
+        from ..quantize.calibration import read_calibration, with_treble
 
         settings, variants = self._settings, [each.variant for each in self._all_floats]
         key: list[bytes | str] = [
@@ -158,6 +160,7 @@ class Model:
                 )
             return cached_folder("quantize", key, self._quantize_as_stated)
         clips = read_calibration(settings.calib or BUNDLED_AUDIO / "calibration", front_end.sample_rate)
+        clips = clips if settings.calib else [with_treble(clip, front_end.sample_rate) for clip in clips]
         forced = FORCED_TYPES.get(settings.precision or "auto")
         tolerance_db = DEFAULT_TOLERANCE_DB if settings.tolerance_db is None else settings.tolerance_db
 

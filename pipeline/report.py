@@ -21,6 +21,8 @@ class Evaluation(BaseModel):
     """By width, then by "float" and "int8"."""
     unscored: dict[str, list[str]]
     """By metric, the clips that it could not score. They are left out of every one of its means."""
+    furthest_from_float: dict[str, dict[str, float]] = {}
+    """By width, the clips whose firmware output is least like the float one, worst first: their SI-SDR against it."""
 
 
 class Memory(BaseModel):

@@ -2,13 +2,15 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import pairwise
+from pathlib import Path
 
 import joblib
 import numpy as np
 
 from ..audio.files import has_over_16_bits
 from ..audio.framing import Framing
-from ..audio.metrics import metric_names, score
+from ..audio.metrics import metric_names, score, si_sdr
 from ..audio.pairs import Pair, pair_folders
 from ..audio.streaming import FrameLoop, enhance_samples
 from ..core.progress import Progress, silent
@@ -18,6 +20,7 @@ from .report import Evaluation, Quality
 from .settings import Settings
 
 CLIPS_PER_TASK = 16
+FURTHEST_CLIPS = 3
 
 # Called in the worker that will use it. It returns a maker of fresh frame loops.
 Enhancer = Callable[[], Callable[[], FrameLoop]]
@@ -29,9 +32,11 @@ def evaluate(settings: Settings, progress: Progress = silent) -> Evaluation:
 
 
 def scoring_pairs(settings: Settings) -> list[Pair]:
-    return pair_folders(
-        settings.clean or BUNDLED_AUDIO / "demo" / "clean", settings.noisy or BUNDLED_AUDIO / "demo" / "noisy"
-    )
+    return pair_folders(settings.clean or BUNDLED_AUDIO / "demo" / "clean", noisy_folder(settings))
+
+
+def noisy_folder(settings: Settings) -> Path:
+    return settings.noisy or BUNDLED_AUDIO / "demo" / "noisy"
 
 
 def _firmware_loops(firmware: HostFirmware, width: int) -> Callable[[], FrameLoop]:
@@ -58,7 +63,7 @@ def score_model(model: Model, pairs: list[Pair], settings: Settings, progress: P
         rows.extend(np.asarray(result))
         progress("score", len(rows), len(pairs))
 
-    scores, metrics = np.array(rows), metric_names()
+    scores, closeness, metrics = np.array(rows)[..., :-1], np.array(rows)[..., -1], metric_names()
     # A clip counts for all systems or for none, so that their means can be compared.
     scored = np.asarray(np.isfinite(scores).all(axis=1))
 
@@ -70,8 +75,17 @@ def score_model(model: Model, pairs: list[Pair], settings: Settings, progress: P
         }
 
     variants: dict[str, dict[str, Quality]] = {}
+    furthest: dict[str, dict[str, float]] = {}
     for system, (name, kind) in enumerate(enhancers, 1):
         variants.setdefault(name, {})[kind] = means(system)
+        if kind == "int8" and name in floats:
+            worst = [
+                at for at in np.argsort(closeness[:, system])[:FURTHEST_CLIPS] if np.isfinite(closeness[at, system])
+            ]
+            furthest[name] = {
+                pairs[at].noisy.relative_to(noisy_folder(settings)).as_posix(): float(closeness[at, system])
+                for at in worst
+            }
     missed = {
         metric: [pair.noisy.name for pair, ok in zip(pairs, column, strict=True) if not ok]
         for metric, column in zip(metrics, scored.T, strict=True)
@@ -82,14 +96,20 @@ def score_model(model: Model, pairs: list[Pair], settings: Settings, progress: P
         unprocessed=means(0),
         variants=variants,
         unscored={metric: clips for metric, clips in missed.items() if clips},
+        furthest_from_float=furthest,
     )
 
 
 def _score_clips(pairs: Sequence[Pair], enhancers: Sequence[Enhancer], front_end: Framing) -> np.ndarray:
-    """(clips, systems, metrics). The first system is no processing."""
+    """(clips, systems, metrics). The first system is no processing. A last metric is SI-SDR against the one before."""
     new_loops, rows = [enhancer() for enhancer in enhancers], []
     for pair in pairs:
         clean, noisy = pair.read(front_end.sample_rate)
         estimates = [noisy, *(enhance_samples(noisy, new_loop(), front_end) for new_loop in new_loops)]
-        rows.append([list(score(clean, noisy, estimate, front_end.sample_rate).values()) for estimate in estimates])
+        closeness = [
+            np.nan,
+            *(si_sdr(before, after) if before.any() else np.nan for before, after in pairwise(estimates)),
+        ]
+        scores = (score(clean, noisy, estimate, front_end.sample_rate).values() for estimate in estimates)
+        rows.append([[*own, close] for own, close in zip(scores, closeness, strict=True)])
     return np.array(rows)

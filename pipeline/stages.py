@@ -15,9 +15,9 @@ from ..firmware_harness.devices import Device, find_device
 from ..graph.passes import part_for
 from .folder import check_free, write_folder
 from .measuring import measure, ready_device
-from .model import Model, Stored
+from .model import Model, Stored, float_loops
 from .report import Report
-from .scoring import score_model, scoring_pairs
+from .scoring import noisy_folder, score_model, scoring_pairs
 from .settings import Settings
 from .tables import report_html
 
@@ -58,6 +58,8 @@ def deploy(settings: Settings, progress: Progress = silent) -> Report:
     if model.front_end is not None:
         report.evaluation = score_model(model, pairs, settings, progress)
         files |= _sample_files(model, pairs[0].noisy)
+        for clip in list(report.evaluation.furthest_from_float.get(model.int8s[0].variant.name, ()))[:1]:
+            files |= _sample_files(model, noisy_folder(settings) / clip, "furthest_", with_float=True)
     for variant in report.variants:
         variant.quality = report.evaluation.variants[variant.name] if report.evaluation else {}
         names = {
@@ -109,15 +111,17 @@ def _compiled_files(model: Model, device: Device) -> Files:
     return _model_files(model.floats + model.int8s) | {f"firmware/{name}": text for name, text in library.files.items()}
 
 
-def _sample_files(model: Model, noisy: Path) -> Files:
+def _sample_files(model: Model, noisy: Path, prefix: str = "", with_float: bool = False) -> Files:
     """One clip to listen to, before and after each width of the firmware."""
     front_end, firmware = model.required_front_end(model.int8s), model.host
     clips = {"noisy": read_mono(noisy, front_end.sample_rate, SAMPLE_SECONDS)}
     for index, stored in enumerate(model.int8s):
         clips[stored.variant.name] = enhance_samples(clips["noisy"], firmware.stream(index), front_end)
+    if with_float:
+        clips["float"] = enhance_samples(clips["noisy"], float_loops(model.floats[0].path)(), front_end)
     files: Files = {}
     for name, samples in clips.items():
         buffer = io.BytesIO()
         soundfile.write(buffer, to_pcm(samples), front_end.sample_rate, format="WAV")
-        files[f"audio/{name}.wav"] = buffer.getvalue()
+        files[f"audio/{prefix}{name}.wav"] = buffer.getvalue()
     return files

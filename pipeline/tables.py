@@ -76,6 +76,9 @@ def quality_table(evaluation: Evaluation) -> Table:
         f"{METRIC_TITLES[metric][0]} could not score {len(clips)} of {evaluation.clips} clips: {some_of(clips)}"
         for metric, clips in evaluation.unscored.items()
     ]
+    for width, clips in list(evaluation.furthest_from_float.items())[:1]:
+        listed = ", ".join(f"{clip} {closeness:.1f} dB" for clip, closeness in clips.items())
+        notes.append(f"Furthest from float at {width}, by SI-SDR against it: {listed or 'none'}.")
     if "pesq" not in evaluation.unprocessed:
         notes.append("For PESQ, install the pesq extra.")
     return Table(
@@ -120,7 +123,8 @@ def precision_table(width: str, precision: PrecisionReport, most: int | None = N
     notes = [
         f"Layers: {', '.join(f'{count} {name}' for name, count in counts.most_common())}.",
         f"Distortion against float measured {precision.distortion_db:.1f} dB, {verdict} the tolerance of "
-        f"{precision.tolerance_db:g} dB. Each layer's share is an estimate.",
+        f"{precision.tolerance_db:g} dB; the worst clip {precision.worst_clip_db:.1f} dB.",
+        "Each layer's share of it is an estimate.",
         f"Saturation is counted in {OVERLOAD_FRAMES} frames of clipping speech: {some_of(saturated) or 'none'}.",
         *([f"Float islands: {some_of(islands, 5 if most else len(islands))}."] if islands else []),
     ]

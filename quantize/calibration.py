@@ -17,12 +17,21 @@ from .scales import Span
 
 LEVELS_DB = (10, 0, -20, -35)
 """Relative to speech at -26 dBFS: from clipping now and then to a distant talker."""
+BUNDLED_RATE = 16000
 MOST_CLIPS = 24
 TOTAL_SECONDS = 48
 EXCERPTS = 400
 EXCERPT_FRAMES = 6
 SILENT_FRAMES = 60
 LARGEST_VALUE = 1e12
+
+
+def with_treble(clip: np.ndarray, sample_rate: int) -> np.ndarray:
+    """The bundled audio stops at 8 kHz. A tilted copy of it, moved up, stirs a wider model's other bins."""
+    if sample_rate <= BUNDLED_RATE:
+        return clip
+    carrier = np.cos(2 * np.pi * BUNDLED_RATE / sample_rate * np.arange(len(clip)))
+    return (clip + np.diff(clip, prepend=0) * carrier).astype(np.float32)
 
 
 def read_calibration(folder: Path, sample_rate: int) -> list[np.ndarray]:

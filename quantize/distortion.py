@@ -4,6 +4,7 @@ It is the relative error between spectra whose magnitudes are compressed, as hea
 """
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -18,6 +19,12 @@ COMPRESSION = 0.3
 AUDIBLE_FLOOR = 0.01
 """Of the RMS magnitude at the usual level. Below it, errors are no longer magnified."""
 JUDGED_LEVELS_DB = (0, -20)
+
+
+class Distortion(NamedTuple):
+    mean: float
+    """Geometric, so that one take on which the model is unstable does not decide for all."""
+    worst: float
 
 
 def compressed(spectra: torch.Tensor, gains: torch.Tensor, rms: float) -> torch.Tensor:
@@ -46,11 +53,8 @@ def heard(
     return spectra / gains[:, None, None]
 
 
-def measure_distortion(content: bytes, takes: Sequence[Take]) -> float:
-    """Of a quantized TFLite file, on whole takes, with its own state fed back.
-
-    The mean over the takes is geometric, so that one on which the model is unstable does not decide for all.
-    """
+def measure_distortion(content: bytes, takes: Sequence[Take]) -> Distortion:
+    """Of a quantized TFLite file, on whole takes, with its own state fed back."""
     runtime, distortions = Runtime(content), []
     half = runtime.front_end.sample_rate * 16 // 1000
     framing = Framing(fft_size=2 * half, hop=half, window="hann")
@@ -59,4 +63,5 @@ def measure_distortion(content: bytes, takes: Sequence[Take]) -> float:
         spectra = torch.view_as_real(torch.from_numpy(framing.spectra(np.pad(outputs, ((0, 0), (half, half))) / gain)))
         wanted, actual = compressed(spectra.nan_to_num(1e6, 1e6, -1e6), torch.tensor([gain]), rms_of(spectra[0]))
         distortions.append((actual - wanted).square().sum() / wanted.square().sum().clamp_min(1e-20))
-    return float(torch.stack(distortions).clamp(1e-12, 1e3).log().mean().exp())
+    bounded = torch.stack(distortions).clamp(1e-12, 1e3)
+    return Distortion(float(bounded.log().mean().exp()), float(bounded.max()))

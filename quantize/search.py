@@ -13,7 +13,7 @@ from ..export.precision_report import DEFAULT_TOLERANCE_DB, PrecisionReport
 from ..export.tflite_writer import write_tflite
 from ..export.variant import Variant
 from .calibration import Recording
-from .distortion import measure_distortion
+from .distortion import Distortion, measure_distortion
 from .integers import LayerWeights, Rewritten, apply_plan
 from .layer_errors import decibels, layer_errors
 from .plan import Plan, Planner
@@ -27,6 +27,8 @@ BUDGETS = (1 / 2, 1 / 8, 1 / 32)
 HOPELESS = 10
 """Uniform int8 is not worth a trial if its estimate is this many times the tolerance."""
 NEARLY = 1.5
+WORST_TAKES_SLACK = 30
+"""No one take may pass the tolerance by more, whatever the mean."""
 
 
 def quantize_widths(
@@ -59,12 +61,12 @@ def quantize_widths(
 
 class _Trial(NamedTuple):
     widths: list[Rewritten]
-    distortions: list[float]
+    distortions: list[Distortion]
     weight_harms: dict[str, float]
 
     @property
     def worst(self) -> float:
-        return max(self.distortions)
+        return max(max(each.mean, each.worst / WORST_TAKES_SLACK) for each in self.distortions)
 
 
 class _Search:
@@ -112,7 +114,12 @@ class _Search:
         for at, (original, width) in enumerate(zip(self._variants, trial.widths, strict=True)):
             probe, rounding, distortion = self._recordings[at].probe, self._harms[at].rounding, trial.distortions[at]
             layers = layer_errors(original, probe, width.forms, self._clips, rounding, trial.weight_harms)
-            report = PrecisionReport(distortion_db=decibels(distortion), tolerance_db=tolerance_db, layers=layers)
+            report = PrecisionReport(
+                distortion_db=decibels(distortion.mean),
+                worst_clip_db=decibels(distortion.worst),
+                tolerance_db=tolerance_db,
+                layers=layers,
+            )
             reported.append(replace(original, graph=width.graph, precision=report))
         return reported
 

@@ -10,6 +10,8 @@ from ..graph.precisions import LARGEST_SUM
 
 LARGEST_BIAS = {"int8": 2**21, "int16": 2**29}
 DAMPING = 0.02
+MOST_MOVED = 4
+"""In steps. An input that the calibration audio hardly stirs would otherwise take any weight at all."""
 MOST_COMPENSATED_COLUMNS = 1100
 
 
@@ -103,7 +105,10 @@ def _compensated(exact: np.ndarray, products: np.ndarray) -> np.ndarray:
     spread = np.linalg.cholesky(np.linalg.inv(likeness)).mT / sizes[:, None, :]
     steps, is_used = exact[:, order], exact[:, order] != 0
     for column in range(len(order) - 1):
-        rounded = np.rint(steps[:, column]).clip(-127, 127) * is_used[:, column]
+        nearest = np.rint(exact[:, order[column]])
+        rounded = (nearest + np.rint(steps[:, column] - nearest).clip(-MOST_MOVED, MOST_MOVED)).clip(
+            -127, 127
+        ) * is_used[:, column]
         error = (steps[:, column] - rounded) / spread[:, column, column]
         steps[:, column + 1 :] -= error[:, None] * spread[:, column, column + 1 :]
         steps[:, column] = rounded

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
+import soundfile
 from conftest import assert_files_match_tflm
 from random_onnx import LAYERS, MOVES, RandomOnnx
 from stapes import pipeline
@@ -102,6 +103,63 @@ def test_saturation_and_float_islands_are_named(cli, short_calibration):
     layers = json.loads(Path("stapes-out/report.json").read_text())["variants"][0]["precision"]["layers"]
     assert next(layer for layer in layers if layer["op"] == "dense")["saturated_frames"] > 20
     assert "ln#log" in Path("stapes-out/report.html").read_text().partition("Float islands: ")[2]
+
+
+def test_the_clip_that_quantizing_harms_most_is_named_and_written(cli, short_calibration, noisy):
+    """A voice so quiet that int8 takes it for silence."""
+    graph = RandomOnnx(0)
+    scaled = graph.op("MatMul", graph.fresh(1, 33), graph.constant(np.eye(33) * 20, np.float32))
+    onnx.save(graph.model([graph.op("Tanh", scaled)]), "step.onnx")
+    Path("audio").mkdir()
+    for name, gain in (("usual", 1), ("faint", 0.03), ("loud", 2)):
+        soundfile.write(f"audio/{name}.wav", noisy[:16000] * gain, 16000)
+    flags = (
+        "--calib",
+        short_calibration,
+        "--clean",
+        "audio",
+        "--noisy",
+        "audio",
+        "--precision",
+        "int8",
+        "--device",
+        "host",
+    )
+    assert "by SI-SDR against it: faint.wav" in cli("deploy", "step.onnx", *FLAGS, *flags)
+    written = {name: soundfile.read(f"stapes-out/audio/furthest_{name}.wav")[0] for name in ("noisy", "float", "w100")}
+    np.testing.assert_array_equal(written["noisy"], soundfile.read("audio/faint.wav")[0])
+    assert si_sdr(written["float"], written["w100"]) < 20
+
+
+@pytest.mark.parametrize("linear_before_reset", [0, 1])
+def test_a_gru_across_frequency_is_one_integer_loop_each_way(short_calibration, noisy, linear_before_reset):
+    graph = RandomOnnx(0)
+    bins = graph.op("Reshape", graph.op("Tanh", graph.fresh(1, 33)), graph.constant([33, 1, 1]))
+    weights = graph.weights(2, 12, 1), graph.weights(2, 12, 4), graph.weights(2, 24)
+    hidden = graph.op(
+        "GRU", bins, *weights, hidden_size=4, direction="bidirectional", linear_before_reset=linear_before_reset
+    )
+    logits = graph.op("MatMul", graph.op("Reshape", hidden, graph.constant([33, 8])), graph.weights(8, 1))
+    onnx.save(graph.model([graph.op("Sigmoid", logits)]), "step.onnx")
+    model = Model(pipeline.Settings(model="step.onnx", calib=short_calibration, precision="int16x8", **MASK))
+    assert not model.int8s[0].variant.precision.float_islands
+    assert model.library("dsp").files["stapes_network.c"].count("turn < 33") == 2
+    assert si_sdr(in_onnx_runtime("step.onnx", model.front_end, noisy), model.host.stream()(noisy)) > 45
+    assert_files_match_tflm(model, noisy, "cortex-m4", frames=5)
+
+
+def test_the_bundled_audio_calibrates_a_48_khz_model_for_its_treble_too():
+    graph, rng = RandomOnnx(0), np.random.default_rng(0)
+    treble = graph.op("Slice", graph.fresh(1, 241), *(graph.constant([each]) for each in (110, 241, 1)))
+    onnx.save(
+        graph.model(
+            [graph.op("Sigmoid", graph.op("MatMul", graph.op("Add", treble, treble), graph.weights(131, 241)))]
+        ),
+        "step.onnx",
+    )
+    model = Model(pipeline.Settings(model="step.onnx", io="mask", fft=480, hop=240, window="hann", rate=48000))
+    hiss = rng.normal(0, 0.02, 48000).astype(np.float32)
+    assert si_sdr(in_onnx_runtime("step.onnx", model.front_end, hiss), model.host.stream()(hiss)) > 25
 
 
 def test_the_bundled_model_can_be_forced_to_16_bits(cli, short_calibration, noisy, deployed):
