@@ -52,6 +52,7 @@ class _Writer:
         self.nodes: list[onnx.NodeProto] = []
         self.constants: list[onnx.TensorProto] = []
         self.values: dict[Tensor, str] = {}
+        self._matrices: dict[Tensor, str] = {}
 
     def write(self, node: Node) -> None:
         result, activation = self._compute(node), "relu6" if node.op == "relu6" else node.activation
@@ -79,7 +80,7 @@ class _Writer:
         x = self._value(node.inputs[0])
         if node.op in PLAIN_OPS:
             return self._add(PLAIN_OPS[node.op], [self._value(each) for each in node.inputs], name)
-        if node.op == "dense":
+        if node.op == "dense" or (node.op == "conv" and node.inputs[1].shape[1:3] == attributes["stride"] == (1, 1)):
             return self._dense(node, x, name)
         if node.op == "matmul":
             turned = self._add("Transpose", [self._value(node.inputs[1])], f"{name}:turned", perm=(0, 2, 1))
@@ -115,10 +116,12 @@ class _Writer:
         return self._add("Reshape", [x, self._constant(f"{name}:shape", np.array(shape, np.int64))], name)
 
     def _dense(self, node: Node, x: str, name: str) -> str:
-        columns = node.inputs[1].shape[1]
+        (_, weights, bias), columns = node.inputs, node.inputs[1].shape[-1]
+        if weights not in self._matrices:
+            self._matrices[weights] = self._weights(weights, weights.values.reshape(-1, columns), weights.name)
         if node.inputs[0].shape[1:] != (columns,):
             x = self._reshaped(x, (-1, columns), f"{name}:rows")
-        product = self._add("Gemm", [x, *map(self._value, node.inputs[1:])], name, transB=1)
+        product = self._add("Gemm", [x, self._matrices[weights], self._value(bias)], name, transB=1)
         return product if len(node.output.shape) == 2 else self._reshaped(product, node.output.shape, f"{name}:result")
 
     def _convolution(self, node: Node, x: str, name: str) -> str:

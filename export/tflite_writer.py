@@ -1,15 +1,15 @@
 """Prints a step graph as a TFLite flatbuffer, using only ops that TFLM has."""
 
 import functools
-from dataclasses import replace
 from typing import Any
 
 import flatbuffers
 import numpy as np
 
 from ..core.errors import InputError
-from ..graph.ir import MOVING_OPS, REDUCING_OPS, WEIGHT_CHANNEL_AXIS, Graph, Node, Tensor
+from ..graph.ir import REDUCING_OPS, Node, Tensor
 from ..graph.strides import slice_bounds
+from .tflite_quirks import for_every_runtime
 from .tflite_schema import ACTIVATIONS, TENSOR_TYPES, schema, window_padding
 from .variant import METADATA_KEY, Variant
 
@@ -53,7 +53,7 @@ def write_tflite(variant: Variant) -> bytes:
     writer = _Writer()
     body = schema.SubGraphT(
         inputs=[writer.index(tensor) for tensor in graph.inputs],
-        operators=[writer.operator(node) for node in _safe_in_place(graph)],
+        operators=[writer.operator(node) for node in for_every_runtime(graph)],
         outputs=[writer.index(tensor) for tensor in graph.outputs],
         tensors=writer.tensors,
         name=variant.name,
@@ -74,31 +74,6 @@ def write_tflite(variant: Variant) -> bytes:
     builder = flatbuffers.Builder(1 << 20)
     builder.Finish(model.Pack(builder), file_identifier=b"TFL3")
     return bytes(builder.Output())
-
-
-def _safe_in_place(graph: Graph) -> list[Node]:
-    """LiteRT lets a pointwise op overwrite a reshaped input, and can miss that the original has other readers.
-
-    A copy before such a reshape keeps its results right, and costs nothing in the C.
-    """
-    consumers, nodes = graph.consumers(), list[Node]()
-
-    def may_be_overwritten(tensor: Tensor) -> bool:
-        return any(
-            may_be_overwritten(node.output)
-            if node.op == "reshape"
-            else node.op not in (*MOVING_OPS, *WEIGHT_CHANNEL_AXIS)
-            for node in consumers[tensor]
-        )
-
-    for node in graph.nodes:
-        source = node.inputs[0]
-        is_shared = source.data is None and source.shape and len(consumers[source]) + (source in graph.outputs) > 1
-        if node.op == "reshape" and is_shared and may_be_overwritten(node.output):
-            nodes.append(Node("concat", [source], replace(source, name=f"{node.name}:copy"), {"axis": 0}))
-            node = replace(node, inputs=[nodes[-1].output])
-        nodes.append(node)
-    return nodes
 
 
 class _AlignedBuffer(schema.BufferT):

@@ -98,10 +98,10 @@ def _rolled(
 def _direction(slices: tuple[Node, ...]) -> bool | None:
     """Whether they take the parts of one sequence backwards. None if they do not take them in order."""
     sequence, part = slices[0].inputs[0], slices[0].output
-    if len(part.shape) != 2 or sequence.shape != (len(slices) * part.shape[0], part.shape[1]):
+    if len(part.shape) != 4 or sequence.shape != (len(slices) * part.shape[0], *part.shape[1:]):
         return None
     taken = [(node.inputs[0], node.attributes["begin"], node.attributes["step"]) for node in slices]
-    forwards = [(sequence, (row, 0), (1, 1)) for row in range(0, sequence.shape[0], part.shape[0])]
+    forwards = [(sequence, (row, 0, 0, 0), (1, 1, 1, 1)) for row in range(0, sequence.shape[0], part.shape[0])]
     return taken != forwards if taken in (forwards, forwards[::-1]) else None
 
 

@@ -22,10 +22,11 @@ class Cell:
 
     def __init__(self, builder: Builder, gates: Sequence[Gate], sequence: Places, is_reversed: bool) -> None:
         self._builder, self._gates, self._is_reversed = builder, gates, is_reversed
-        self._turns, self._shape = len(sequence), (sequence.shape[1], len(gates[0].input_bias))
+        # With four axes, a dense layer can be written as a convolution.
+        self._turns, self._shape = len(sequence), (sequence.shape[1], 1, 1, len(gates[0].input_bias))
         # What the input adds to each gate. One product serves all turns.
         fed = (dense(builder, sequence, gate.input_weights, gate.input_bias) for gate in gates)
-        self._fed = [builder.tensor(each.reshape(-1, each.shape[-1])) for each in fed]
+        self._fed = [builder.tensor(each.reshape(-1, *self._shape[1:])) for each in fed]
         self._loop = self._turn = ""
 
     def gru(self, hidden: Places, resets_after_product: bool) -> Places:
@@ -62,26 +63,26 @@ class Cell:
         return hiddens, cells
 
     def _run(self, turn: Callable[..., list[Tensor]], initial: dict[str, Places]) -> list[Places]:
-        builder, (batch, _) = self._builder, self._shape
-        self._loop, states = builder.new_name("cell"), [builder.tensor(each) for each in initial.values()]
+        builder, (batch, *_, units) = self._builder, self._shape
+        self._loop, states = builder.new_name("cell"), [builder.tensor(each, self._shape) for each in initial.values()]
         if self._turns == 1:
-            return [builder.place(each)[None] for each in turn(self._fed, *states)]
+            return [builder.place(each).reshape(1, batch, units) for each in turn(self._fed, *states)]
         self._turn, history = "@start", list[list[Tensor]]()
         states = [self._emit(role, "reshape", state) for role, state in zip(initial, states, strict=True)]
         order = -1 if self._is_reversed else 1
         for number, position in enumerate(range(self._turns)[::order]):
-            self._turn, cut = f"@{number}", {"begin": (position * batch, 0), "step": (1, 1)}
+            self._turn, cut = f"@{number}", {"begin": (position * batch, 0, 0, 0), "step": (1, 1, 1, 1)}
             states = turn([self._emit(f"fed{at}", "slice", each, **cut) for at, each in enumerate(self._fed)], *states)
             history.append(states)
         columns = zip(initial, zip(*history[::order], strict=True), strict=True)
-        return [builder.place(self._stacked(role, parts)).reshape(-1, *self._shape) for role, parts in columns]
+        return [builder.place(self._stacked(role, parts)).reshape(-1, batch, units) for role, parts in columns]
 
     def _stacked(self, role: str, parts: Sequence[Tensor]) -> Tensor:
         self._turn, count = "@all", 0
         while len(parts) > 1:
             groups, parts = [parts[at : at + MOST_JOINED] for at in range(0, len(parts), MOST_JOINED)], []
             for group in groups:
-                shape, count = (sum(part.shape[0] for part in group), self._shape[1]), count + 1
+                shape, count = (sum(part.shape[0] for part in group), *self._shape[1:]), count + 1
                 parts.append(self._emit(f"{role}s{count}", "concat", *group, shape=shape, axis=0))
         return parts[0]
 

@@ -49,6 +49,13 @@ def test_every_exported_file_runs_and_the_firmware_is_tflm_bit_for_bit(published
     assert_files_match_tflm(model, noisy, frames=60)
 
 
+def test_no_dense_layer_is_one_that_cmsis_nn_refuses(published):
+    """Its 16-bit FULLY_CONNECTED takes one scale alone."""
+    nodes = [node for node in published[2].int8s[0].variant.graph.nodes if node.output.dtype == "int16"]
+    assert all(len(node.inputs[1].quant.scales) == 1 for node in nodes if node.op == "dense")
+    assert any(node.op == "conv" for node in nodes)
+
+
 def test_ten_rough_minutes_do_not_drift(published, shared):
     closeness = own_models.closeness_by_minute(published[2], own_models.rough_minute(shared))
     assert closeness[-1].mean() > closeness[0].mean() - 1
