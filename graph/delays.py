@@ -4,6 +4,7 @@ Each such frame becomes a state of its own, in its tensor's layout. However the 
 the C then sees plain delay lines, and each gets its own scale.
 """
 
+import itertools
 from dataclasses import replace
 
 import numpy as np
@@ -38,9 +39,11 @@ def split_states(graph: Graph) -> Graph:
     def gathered(tensor: Tensor) -> Tensor:
         return builder.tensor(renumbered[places[tensor]]) if tensor in rebuilt else tensor
 
-    for node in layers:
-        builder.label = f"{node.name}:input".replace("@", "_")
-        builder.nodes.append(replace(node, inputs=list(map(gathered, node.inputs))))
+    for loop, run in itertools.groupby(layers, lambda node: loop_of(node.name) or node.name):
+        builder.label = f"{loop}:input"
+        # All that a loop reads is gathered before it, so that its turns stay alike.
+        regathered = [replace(node, inputs=list(map(gathered, node.inputs))) for node in run]
+        builder.nodes += regathered
     outputs, states = [], []
     for port in graph.plain_outputs:
         builder.label = port.name
