@@ -6,6 +6,8 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
 from pathlib import Path
 
 import numpy as np
@@ -23,6 +25,9 @@ from stapes.pipeline.model import BUNDLED_AUDIO, Model
 from stapes.quantize.calibration import EXCERPTS, at_level, read_calibration
 
 EVERY = 4
+IN_FLOAT = "float, in ONNX Runtime"
+OURS = {f"Stapes, {precision}": precision for precision in ("auto", "int16x8", "int8")}
+Pairs = list[tuple[np.ndarray, np.ndarray]]
 Step = Callable[[Feed], list[np.ndarray]]
 """The first port of each side is the audio, and the others are state in order."""
 
@@ -59,7 +64,7 @@ def with_tensorflow(kind: str) -> Callable[[onnx.ModelProto, list[Feed], Path], 
         script = Path(__file__).absolute().with_name("tensorflow_quantizer.py")
         command = [sys.executable, script, "float.tflite", "feeds.npz", kind, "result.tflite"]
         if (run := subprocess.run(command, cwd=folder, capture_output=True, text=True)).returncode:
-            raise RuntimeError(run.stderr.splitlines()[-1])
+            raise RuntimeError(run.stderr[-400:])
         interpreter = open_interpreter((folder / "result.tflite").read_bytes())
         inputs, outputs = (
             [port["index"] for port in side]
@@ -100,7 +105,7 @@ def _network(model: onnx.ModelProto, step: Step, seen: list[Feed]) -> Callable[[
     return network
 
 
-def _column(settings: dict, pairs: list[tuple[np.ndarray, np.ndarray]]) -> dict[str, str]:
+def _pesq(settings: dict, pairs: Pairs, row: str) -> str:
     front_end = pipeline.Settings(**settings).front_end
     stages = [onnx.load(settings[key]) for key in ("model", "second_stage") if key in settings]
 
@@ -111,26 +116,30 @@ def _column(settings: dict, pairs: list[tuple[np.ndarray, np.ndarray]]) -> dict[
         outputs = ((clean, np.nan_to_num(enhance_samples(noisy, new_loop(), front_end))) for clean, noisy in pairs)
         return f"{np.nanmean([wideband_pesq(clean, output, RATE) for clean, output in outputs]):.3f}"
 
-    floats, seen = list(map(in_onnx_runtime, stages)), [[] for _ in stages]
-    for clip in read_calibration(BUNDLED_AUDIO / "calibration", RATE):
-        loop(floats, seen)(at_level(clip, 0, front_end.hop))
-    feeds = [each[:: len(each) // EXCERPTS] for each in seen]
-    column = {"float, in ONNX Runtime": pesq(lambda: loop(floats, [[], []]))}
-    for precision in ("auto", "int16x8", "int8"):
-        column[f"Stapes, {precision}"] = pesq(Model(pipeline.Settings(**settings, precision=precision)).host.stream)
-    for name, quantize in QUANTIZERS.items():
+    if row in OURS:
+        return pesq(Model(pipeline.Settings(**settings, precision=OURS[row])).host.stream)
+    steps, seen = list(map(in_onnx_runtime, stages)), [[] for _ in stages]
+    if row in QUANTIZERS:
+        for clip in read_calibration(BUNDLED_AUDIO / "calibration", RATE):
+            loop(steps, seen)(at_level(clip, 0, front_end.hop))
+        feeds = [each[:: len(each) // EXCERPTS] for each in seen]
+        with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(io.StringIO()):
+            steps = [QUANTIZERS[row](stage, own, Path(folder)) for stage, own in zip(stages, feeds, strict=True)]
+    return pesq(lambda: loop(steps, [[], []]))
+
+
+def _cell(settings: dict, pairs: Pairs, row: str) -> str:
+    """In a process of its own, since a runtime may abort on another quantizer's file."""
+    with ProcessPoolExecutor(1, get_context("spawn")) as process:
         try:
-            with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(io.StringIO()):
-                steps = [quantize(stage, own, Path(folder)) for stage, own in zip(stages, feeds, strict=True)]
-            column[name] = pesq(lambda steps=steps: loop(steps, [[], []]))
-        except Exception as error:
-            print(f"{name}: {error}", file=sys.stderr)
-            column[name] = "fails"
-    return column
+            return process.submit(_pesq, settings, pairs, row).result()
+        except RuntimeError as error:
+            print(f"{row}: {error}", file=sys.stderr)
+            return "fails"
 
 
 def comparison_table(shared: Path) -> Table:
-    test, models = shared / "audio" / "test", shared_models(shared)
+    test, models, names = shared / "audio" / "test", shared_models(shared), ("GTCRN, simplified", "DTLN")
     pairs = [pair.read(RATE) for pair in pair_folders(test / "clean", test / "noisy")[::EVERY]]
-    columns = {name: _column(models[name], pairs) for name in ("GTCRN, simplified", "DTLN")}
-    return [["PESQ", *columns], *([row, *(column[row] for column in columns.values())] for row in columns["DTLN"])]
+    rows = (IN_FLOAT, *OURS, *QUANTIZERS)
+    return [["PESQ", *names], *([row, *(_cell(models[name], pairs, row) for name in names)] for row in rows)]

@@ -84,6 +84,7 @@ def _with_observers(graph: Graph) -> Graph:
         name = f"{tensor.name}:observer"
         flat, result = Tensor(f"{name}:input", (1, tensor.size)), Tensor(name, (1, 1))
         weights = Tensor.constant(f"{name}:weights", np.ones((1, tensor.size), np.float32))
-        observed.nodes += [Node("reshape", [tensor], flat), Node("dense", [flat, weights], result)]
+        bias = Tensor.constant(f"{name}:bias", np.zeros(1, np.float32))
+        observed.nodes += [Node("reshape", [tensor], flat), Node("dense", [flat, weights, bias], result)]
         observed.outputs.append(result)
     return observed
