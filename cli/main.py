@@ -4,19 +4,19 @@ import io
 import sys
 from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from .. import pipeline
 from ..core.errors import InputError, StapesError, ToolError
+from .learning import probe, train
 from .options import QUANTIZING, with_settings
 from .terminal import progress_bars, say, show
 
 if TYPE_CHECKING:
     from ..pipeline.report import Report
     from ..pipeline.settings import Settings
-    from ..training.validation import Validation
 
 app = typer.Typer(
     help="Take a trained slimmable speech enhancer to a microcontroller, and hold it against a budget.",
@@ -45,7 +45,7 @@ def _conclude(report: "Report", as_json: bool = False, with_layers: bool = False
 
 
 @app.command()
-@with_settings("device", "widths", "clean", "noisy", "out", *QUANTIZING)
+@with_settings("device", "widths", "clean", "noisy", "out", "probes", *QUANTIZING)
 def deploy(settings: "Settings") -> None:
     """The main job: every stage for every width, then a verdict."""
     with progress_bars() as progress:
@@ -61,7 +61,7 @@ def _write_stage(stage: str, settings: "Settings") -> None:
 
 
 @app.command()
-@with_settings("widths", "out")
+@with_settings("widths", "out", "max_open")
 def export(settings: "Settings") -> None:
     """Write each width as a float streaming step, in ONNX and TFLite."""
     _write_stage("export", settings)
@@ -75,14 +75,14 @@ def quantize(settings: "Settings") -> None:
 
 
 @app.command("compile")
-@with_settings("device", "widths", "out", *QUANTIZING)
+@with_settings("device", "widths", "out", "probes", *QUANTIZING)
 def compile_firmware(settings: "Settings") -> None:
     """Quantize, then write the C library for the device's core."""
     _write_stage("compile_firmware", settings)
 
 
 @app.command()
-@with_settings("device", "widths", *QUANTIZING)
+@with_settings("device", "widths", "clean", "noisy", "probes", *QUANTIZING)
 def profile(
     settings: "Settings",
     function: Annotated[
@@ -121,7 +121,7 @@ def run(
 
 
 @app.command()
-@with_settings("width", *QUANTIZING, needs_model=True)
+@with_settings("width", "probes", *QUANTIZING, needs_model=True)
 def enhance(
     settings: "Settings",
     source: Annotated[Path, typer.Argument(metavar="IN", help="An audio file, or a folder of them.")],
@@ -129,10 +129,11 @@ def enhance(
     runtime: Annotated[
         Runtime, typer.Option(help="The firmware gives what the device plays, bit for bit.")
     ] = Runtime.firmware,
+    probes_csv: Annotated[Path | None, typer.Option(help="Write the probes' values for each frame here.")] = None,
 ) -> None:
     """Enhance a file or a folder. Names, length and timing are kept."""
     with progress_bars() as progress:
-        written = pipeline.enhance(settings, source, target, runtime.value, progress)
+        written = pipeline.enhance(settings, source, target, runtime.value, progress, probes_csv)
     say([f"Wrote {written[0]}." if len(written) == 1 else f"Wrote {len(written)} files in {target}."])
 
 
@@ -150,56 +151,8 @@ def evaluate(settings: "Settings", as_json: Json = False) -> None:
         show([quality_table(evaluation)])
 
 
-def _folders(what: str) -> Any:
-    return typer.Option(metavar="DIR", help=f"A folder of {what}. Repeat it for more; each gets an equal share.")
-
-
-@app.command()
-def train(
-    speech: Annotated[list[Path], _folders("clean speech")],
-    noise: Annotated[list[Path], _folders("noise")],
-    architecture: Annotated[str, typer.Argument(help="The network to train.")] = "conv-fsenet",
-    rir: Annotated[list[Path] | None, _folders("room responses")] = None,
-    valid_speech: Annotated[
-        list[Path] | None, _folders("validation speech (default: 5% of the training files)")
-    ] = None,
-    valid_noise: Annotated[list[Path] | None, _folders("validation noise (default: 5% of the training files)")] = None,
-    out: Annotated[Path, typer.Option(help="The run's folder. A run that is there already goes on.")] = Path(
-        "runs/conv-fsenet"
-    ),
-    widths: Annotated[
-        list[float] | None, typer.Option("--width", metavar="W", help="[default: 1, 0.5 and 0.25]")
-    ] = None,
-    steps: Annotated[int | None, typer.Option(help="[default: 15000]")] = None,
-    batch_size: Annotated[int | None, typer.Option(help="[default: 16]")] = None,
-    seconds: Annotated[float | None, typer.Option(help="The length of an example. [default: 2.5]")] = None,
-    learning_rate: Annotated[float | None, typer.Option(help="[default: 0.002]")] = None,
-    validate_every: Annotated[int | None, typer.Option(help="[default: 1000]")] = None,
-    validation_clips: Annotated[int | None, typer.Option(help="[default: 48]")] = None,
-    seed: Annotated[int | None, typer.Option(help="[default: 0]")] = None,
-) -> None:
-    """Train a slimmable model, on a GPU if there is one.
-
-    Speech, noise and rooms are mixed on the fly.
-    """
-    flags = {name: value for name, value in locals().items() if value is not None}
-    from ..core.formats import parse_fields
-
-    spec_flags = {name: flags[name] for name in pipeline.ModelSpec.model_fields if name in flags}
-    training_flags = {name: flags[name] for name in pipeline.TrainingSettings.model_fields if name in flags}
-    spec = parse_fields(pipeline.ModelSpec, spec_flags, "the flags")
-    training = parse_fields(pipeline.TrainingSettings, training_flags, "the flags")
-
-    def report(validation: "Validation") -> None:
-        widths = (
-            f"width {width:g}: " + ", ".join(f"{name} {value:.3f}" for name, value in scores.items())
-            for width, scores in validation.scores.items()
-        )
-        say([f"step {validation.step}: validation loss {validation.loss:.4f}", *(f"  {line}" for line in widths)])
-
-    with progress_bars() as progress:
-        checkpoint = pipeline.train(spec, training, out, progress, report)
-    say([f"The best checkpoint is {checkpoint}."])
+app.command()(train)
+app.command()(probe)
 
 
 @app.command()

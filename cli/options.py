@@ -28,6 +28,8 @@ OPTIONS = {
     "precision": _option(str, "The activations' type. [default: auto, for each layer]", metavar="auto|int8|int16x8"),
     "tolerance_db": _option(float, "The distortion against float that auto may add. [default: -27]"),
     "fine_tune": _option(int, "Quantization-aware steps for a module:factory. [default: 0]", metavar="STEPS"),
+    "max_open": _option(int, "A cap on each gated layer's open channels. [default: none]", metavar="N"),
+    "probes": _option(Path, "What `stapes probe` wrote. [default: the model's own, if it has any]"),
     "io": _option(str, "For your own model: what it takes and gives.", metavar="complex|mask|waveform"),
     "fft": _option(int, "Its frame, in samples."),
     "hop": _option(int, "Its hop, in samples."),
@@ -38,10 +40,12 @@ OPTIONS = {
     "config": _option(Path, "Settings, which flags override. [default: stapes.toml]"),
 }
 FRONT_END = ("io", "fft", "hop", "window", "rate", "second_stage", "states")
-QUANTIZING = ("calib", "precision", "tolerance_db", "fine_tune")
+QUANTIZING = ("calib", "precision", "tolerance_db", "fine_tune", "max_open")
 
 
-def with_settings(*names: str, needs_model: bool = False) -> Callable[[Callable[..., None]], Callable[..., None]]:
+def with_settings(
+    *names: str, needs_model: bool = False, default_model: str = "conv-fsenet"
+) -> Callable[[Callable[..., None]], Callable[..., None]]:
     """The command's first parameter is the settings. Every command takes a model, a front end and --config."""
     names = (*names, *FRONT_END, "config")
 
@@ -49,7 +53,7 @@ def with_settings(*names: str, needs_model: bool = False) -> Callable[[Callable[
         @functools.wraps(command)
         def run(model: str | None, **given: Any) -> None:
             flags = {"widths" if name == "width" else name: given.pop(name) for name in names}
-            command(pipeline.Settings.load(model=model, **flags), **given)
+            command(pipeline.Settings.load(default_model=default_model, model=model, **flags), **given)
 
         def parameter(name: str, annotation: Any, default: Any = None) -> inspect.Parameter:
             return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=annotation)
@@ -58,7 +62,7 @@ def with_settings(*names: str, needs_model: bool = False) -> Callable[[Callable[
             model = parameter("model", Annotated[str, typer.Argument(help=MODEL_HELP)], inspect.Parameter.empty)
         else:
             model = parameter(
-                "model", Annotated[str | None, typer.Argument(help=f"{MODEL_HELP} [default: conv-fsenet]")]
+                "model", Annotated[str | None, typer.Argument(help=f"{MODEL_HELP} [default: {default_model}]")]
             )
         own = [
             parameter(each.name, each.annotation, each.default)

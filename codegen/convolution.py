@@ -9,15 +9,21 @@ from .c_text import times, total
 from .context import Function, element_type
 from .epilogue import finish
 from .fusion import Layer
+from .gated import GatedMatrix
 from .loops import SUMS_AT_ONCE, batches, blocks, lanes
 from .matrix import Matrix, matrix_for
 from .matrix_16 import BLOCK_ROWS, Matrix16
 from .pointwise import requantized_channels
+from .scores import thresholded
 from .window import Grid, Window, pixel_at
 
+AnyMatrix = Matrix | Matrix16 | GatedMatrix
 
-def _matrix(function: Function, layer: Layer, name: str, rows: np.ndarray, vectors: int) -> Matrix | Matrix16:
-    source, _, bias = layer.head.inputs
+
+def _matrix(function: Function, layer: Layer, name: str, rows: np.ndarray, vectors: int) -> AnyMatrix:
+    source, _, bias = layer.head.inputs[:3]
+    if "skipping" in layer.head.attributes:
+        return GatedMatrix(function, layer.head, name, rows)
     if source.dtype == "int16":
         return Matrix16(function, name, rows, bias.values, vectors)
     return matrix_for(function, name, rows, bias.values, source, vectors)
@@ -26,13 +32,17 @@ def _matrix(function: Function, layer: Layer, name: str, rows: np.ndarray, vecto
 def _each_vector(
     function: Function,
     layer: Layer,
-    matrix: Matrix | Matrix16,
+    matrix: AnyMatrix,
     count: int,
     find: Callable[[str, str], str],
     place: Callable[[str], str],
 ) -> None:
     """`find` gives a vector's address from its number and side, and `place` gives its row of the output."""
     code = function.code
+    if isinstance(matrix, GatedMatrix):
+        with code.loop("pixel", count) as pixel:
+            matrix.write_vector(find(pixel, "0"), code.named("row", place(pixel)))
+        return
     if isinstance(matrix, Matrix16):
         with code.loop("pixel", count) as pixel:
             vector, row = code.named("vector", find(pixel, "0"), "const int16_t *"), code.named("row", place(pixel))
@@ -55,11 +65,15 @@ def _each_vector(
                 with code.loop("side", together, is_unrolled=True) as side:
                     row = code.named("row", place(code.named("number", total(pixel, side))))
                     sums = f"load_i32({total('sums', matrix.sum_index(side))})"
-                    finish(function, layer, row, at, requantized_channels(function, layer.head, sums, at.column))
+                    if "decides" in layer.head.attributes:
+                        finish(function, layer, row, at, f"clamp({sums}, 0, 1)")
+                    else:
+                        finish(function, layer, row, at, requantized_channels(function, layer.head, sums, at.column))
 
 
 def write_dense(function: Function, layer: Layer) -> None:
-    source, weights, _ = layer.head.inputs
+    layer = thresholded(layer)
+    source, weights = layer.head.inputs[:2]
     rows = weights.values.reshape(weights.shape[0], -1)
     count, columns = source.size // rows.shape[1], rows.shape[1]
     matrix = _matrix(function, layer, weights.name, rows, count)
@@ -67,7 +81,7 @@ def write_dense(function: Function, layer: Layer) -> None:
 
 
 def write_conv(function: Function, layer: Layer) -> None:
-    source, weights, _ = layer.head.inputs
+    source, weights = layer.head.inputs[:2]
     window = Window.of(layer.head, weights.shape[1:3], source in function.delay_windows)
     if window.kernel == window.stride == (1, 1) and source not in function.delay_windows:
         write_dense(function, layer)

@@ -60,7 +60,8 @@ def fuse(graph: Graph) -> list[Layer]:
 def _row_length(node: Node) -> int | None:
     if node.op in POINTWISE_OPS:
         return longest_row([tensor.shape for tensor in node.inputs], node.output.shape)
-    return None if node.op in (*MOVING_OPS, *LOOP_OPS, "lstm") else node.output.shape[-1]
+    is_closed = node.op in (*MOVING_OPS, *LOOP_OPS, "lstm", "probes") or "skipping" in node.attributes
+    return None if is_closed else node.output.shape[-1]
 
 
 def _can_join(layer: Layer, node: Node, made_inside: list[bool]) -> bool:

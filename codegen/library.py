@@ -6,10 +6,12 @@ from typing import Literal
 
 from ..audio.frontend import AnyFrontEnd
 from ..graph.ir import Graph
+from ..graph.probes import Probes
 from . import InstructionSet
 from .c_text import render
 from .front_end import integer_front_end
 from .network import Network
+from .probes import constant_names
 
 NAME = "stapes"
 
@@ -31,17 +33,21 @@ class Library:
 
 
 def generate_library(
-    graphs: Mapping[str, Graph], front_end: AnyFrontEnd | None, instruction_set: InstructionSet
+    graphs: Mapping[str, Graph],
+    front_end: AnyFrontEnd | None,
+    instruction_set: InstructionSet,
+    probes: Probes | None = None,
 ) -> Library:
     """`graphs` holds the quantized widths by name, widest first."""
-    network = Network(graphs, instruction_set, front_end.stages if front_end else 1)
+    network = Network(graphs, instruction_set, front_end.stages if front_end else 1, probes)
     values = {"name": NAME, "network": network, "instruction_set": instruction_set}
+    values["probes"] = list(zip(constant_names(probes), probes.outputs, strict=True)) if probes else []
     templates = {f"{NAME}_{part}": part for part in ("network.h", "network.c", "weights.h", "kernels.h", "lanes.h")}
     if network.has_reals:
         templates[f"{NAME}_reals.h"] = "reals.h"
     if front_end is not None:
         widest = next(iter(graphs.values()))
-        values["front"] = integer_front_end(front_end, widest.plain_inputs, widest.plain_outputs)
+        values["front"] = integer_front_end(front_end, widest.plain_inputs, widest.stage_outputs)
         templates |= {
             f"{NAME}.h": "api.h",
             f"{NAME}.c": "frame_loop.c",

@@ -4,8 +4,11 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from ..graph.gating import masks_of
 from ..graph.ir import REDUCING_OPS, Graph, Tensor
 from ..graph.macs import node_macs
+from ..graph.probes import Probes, with_probes
+from ..graph.skipping import skip_closed_channels
 from . import InstructionSet
 from .c_text import Code, round_up, times, total
 from .context import OVERREAD_BYTES, Function, Operand, Shared, element_type
@@ -17,6 +20,7 @@ from .fusion import POINTWISE_OPS, Layer
 from .lstm import write_lstm
 from .matmul import write_matmul
 from .memory_plan import plan_memory
+from .probes import write_probes
 from .reductions import write_pool, write_reduction
 from .schedule import AS_BYTES, Buffer, Schedule, make_schedule
 from .softmax import write_softmax
@@ -29,6 +33,7 @@ LAYER_WRITERS: dict[str, Callable[[Function, Layer], None]] = {
     "transposed_conv": write_transposed_conv,
     "matmul": write_matmul,
     "lstm": write_lstm,
+    "probes": write_probes,
     **dict.fromkeys(("softmax", "log_softmax"), write_softmax),
     **dict.fromkeys(("average_pool", "max_pool"), write_pool),
     **dict.fromkeys(REDUCING_OPS, write_reduction),
@@ -77,9 +82,18 @@ class Network:
     With two `stages`, the first stops once the first output is ready, and only the second reads the second input.
     """
 
-    def __init__(self, graphs: Mapping[str, Graph], instruction_set: InstructionSet, stages: int = 1) -> None:
+    def __init__(
+        self,
+        graphs: Mapping[str, Graph],
+        instruction_set: InstructionSet,
+        stages: int = 1,
+        probes: Probes | None = None,
+    ) -> None:
         self.shared, self.stages = Shared(instruction_set), stages
         self.has_reals = any(each.dtype == "float32" for graph in graphs.values() for each in graph.tensors())
+        self.masks = _masks_given_out(next(iter(graphs.values())))
+        graphs = {name: _as_run(graph, probes, name) for name, graph in graphs.items()}
+        self.has_gates = any("skipping" in node.attributes for graph in graphs.values() for node in graph.nodes)
         self.state: dict[str, StateArea] = lay_out_state(list(graphs.values()))
         self.definitions: dict[Definition, CompiledLayer] = {}
         self.widths = [self._compile(name, graph) for name, graph in graphs.items()]
@@ -154,6 +168,16 @@ class Network:
         if definition not in self.definitions:
             self.definitions[definition] = replace(layer, function=self.shared.unique(function.name))
         return function, replace(layer, function=self.definitions[definition].function)
+
+
+def _masks_given_out(graph: Graph) -> list[Tensor]:
+    masks = {mask.tensor for mask in masks_of(graph)}
+    return [port for port in graph.plain_outputs if port in masks]
+
+
+def _as_run(graph: Graph, probes: Probes | None, width: str) -> Graph:
+    skipping = skip_closed_channels(graph)
+    return with_probes(skipping, _masks_given_out(graph), probes, width) if probes else skipping
 
 
 def _as_executed(schedule: Schedule) -> list[int]:

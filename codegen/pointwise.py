@@ -14,6 +14,8 @@ from .tables import is_table, table_for
 from .transcendental import reciprocals
 
 ONE = Multiplier.of(1)
+Fetch = Callable[[str, str], str]
+"""From a table's kind of value and its name to the C for this turn's lanes of it."""
 
 
 def integer_formula(function: Function, node: Node, name: str, *operands: str) -> str:
@@ -37,16 +39,21 @@ def requantized(value: str, multiplier: Multiplier, node: Node) -> str:
     return clamped(f"requantize({value}, {multiplier}, {node.output.quant.zero_point}, {_signs(node)})", node)
 
 
-def requantized_channels(function: Function, node: Node, sums: str, channel: str) -> str:
-    """The result of a node with weights, from its 32-bit `sums`."""
-    source, weights, output = node.inputs[0].quant, node.inputs[1].quant, node.output.quant
-    products = source.scale * weights.scales.astype(np.float64)
+def channel_multipliers(node: Node) -> list[Multiplier]:
+    """From a layer's sums to its output. One may serve every channel."""
+    products = node.inputs[0].quant.scale * node.inputs[1].quant.scales.astype(np.float64)
     if len(products) == 1 and node.op == "dense":
         # TFLM rounds this product to single precision for a dense layer with one scale, and only then.
         products = products.astype(np.float32).astype(np.float64)
-    multipliers = [Multiplier.of(real) for real in products / output.scale]
+    return [Multiplier.of(real) for real in products / node.output.quant.scale]
+
+
+def requantized_channels(function: Function, node: Node, sums: str, channel: str | Fetch) -> str:
+    """The result of a node with weights, from its 32-bit `sums` for the lanes that start at `channel`."""
+    fetch = channel if callable(channel) else lambda kind, table: f"load_{kind}({total(table, channel)})"
+    output, multipliers = node.output.quant, channel_multipliers(node)
     if node.inputs[2].dtype == "int64":
-        return _rounded_once(function, node, sums, channel, multipliers * (node.output.shape[-1] // len(multipliers)))
+        return _rounded_once(function, node, sums, fetch, multipliers * (node.inputs[2].size // len(multipliers)))
     if len(multipliers) == 1:
         return requantized(sums, multipliers[0], node)
     mantissas, shifts = np.array(multipliers).T
@@ -55,8 +62,8 @@ def requantized_channels(function: Function, node: Node, sums: str, channel: str
         shifts = -shifts - 1
         mantissas = 2 * mantissas if function.shared.instruction_set == "dsp" else mantissas
     tables = (
-        f"load_i32({total(function.constant('multipliers', mantissas.astype(np.int32)), channel)}), "
-        f"load_i8({total(function.constant('shifts', shifts.astype(np.int8)), channel)})"
+        f"{fetch('i32', function.constant('multipliers', mantissas.astype(np.int32)))}, "
+        f"{fetch('i8', function.constant('shifts', shifts.astype(np.int8)))}"
     )
     if shrinks:
         function.code.line(f"lanes scaled = requantize_each({sums}, {tables}, {output.zero_point}, {_signs(node)});")
@@ -65,12 +72,12 @@ def requantized_channels(function: Function, node: Node, sums: str, channel: str
     return clamped("scaled", node)
 
 
-def _rounded_once(function: Function, node: Node, sums: str, channel: str, multipliers: list[Multiplier]) -> str:
+def _rounded_once(function: Function, node: Node, sums: str, fetch: Fetch, multipliers: list[Multiplier]) -> str:
     """With a 64-bit bias TFLM multiplies by 15 bits. That leaves 16 in which to even out the channels' shifts."""
     mantissas, shifts = np.array([(each.short_mantissa, -each.shift - 1) for each in multipliers]).T
 
     def table(role: str, values: np.ndarray) -> str:
-        return f"load_i32({total(function.constant(role, values.astype(np.int32)), channel)})"
+        return fetch("i32", function.constant(role, values.astype(np.int32)))
 
     if 1 <= (shift := int(shifts.min())) <= 16 and shifts.max() <= shift + 16:
         scaled = f"scaled_to_16({sums}, {table('multipliers', mantissas << 16 + shift - shifts)}, {shift})"

@@ -10,6 +10,7 @@ FORMULAS = {
     **{op: f"real_{op}({{0}}, {{1}})" for op in ("add", "sub", "mul", "div", "maximum", "minimum")},
     **{op: f"real_{op}({{0}})" for op in ("abs", "sqrt", "exp", "log", "sin", "cos", "sigmoid", "tanh", "elu")},
     "rsqrt": "real_div(1.0f, real_sqrt({0}))",
+    "step": "real_step({0})",
     "relu": "real_maximum({0}, 0.0f)",
     "relu6": "real_clamp({0}, 0.0f, 6.0f)",
     "prelu": "real_leak({0}, {1})",

@@ -9,6 +9,7 @@ from .c_text import identifier, total
 from .context import Operand, Shared
 from .copies import Copy, copies_for
 from .fusion import Layer, fuse
+from .gated import WORST_CASE
 from .state import DelayLine, StateArea, find_delay_lines
 
 AS_BYTES = "(const int8_t *)"
@@ -122,6 +123,7 @@ def make_schedule(graph: Graph, areas: dict[str, StateArea], shared: Shared) -> 
     in_rings = {state for line, _ in rings for state in line.states}
     others = [state for state in graph.states if state not in in_rings]
     schedule = Schedule(shared, delay_windows=frozenset(node.output for node in windows))
+    schedule.pin(WORST_CASE, 1, "&network->is_worst_case")
     for state in others:
         schedule.pin(state.input, state.input.nbytes, total("(int8_t *)network->state", areas[state.input.name].offset))
     for line, area in rings:

@@ -91,6 +91,7 @@ TABLE_OPS: dict[str, Callable[[Node], np.ndarray]] = {
     "hard_swish": _hard_swish,
     "abs": lambda node: _rescaled(node, np.abs(_steps(node)), _scale_ratio(node)),
     "rsqrt": _rsqrt,
+    "step": lambda node: _steps(node) > 0,
     "table": lambda node: node.attributes["results"],
     "requantize": lambda node: _rescaled(node, _steps(node), _scale_ratio(node)),
 }
@@ -102,4 +103,4 @@ def is_table(node: Node) -> bool:
 
 def table_for(node: Node) -> np.ndarray:
     """The output for each input from -128 to 127."""
-    return np.clip(TABLE_OPS[node.op](node), -128, 127).astype(np.int8)
+    return np.clip(1 * TABLE_OPS[node.op](node), -128, 127).astype(np.int8)

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from ..audio.frontend import PlainFrontEnd
 from ..core.errors import InputError, some_of
 from ..graph.delays import split_states
+from ..graph.gating import with_masks
 from ..graph.ir import Graph
 from ..graph.loops import loop_of
 from ..graph.pairing import pair_states
@@ -31,7 +32,7 @@ def with_front_end(stages: Sequence[tuple[str, Graph]], front_end: PlainFrontEnd
         graphs.append(fold_activations(fold_scaling(divide_once(split_states(graph)))))
         if not graphs[-1].plain_inputs:
             raise InputError(f"{origin}: the output {graph.plain_outputs[0].name!r} does not depend on the audio")
-    return graphs[0] if len(graphs) == 1 else side_by_side(graphs[0], graphs[1], SECOND_STAGE)
+    return with_masks(graphs[0] if len(graphs) == 1 else side_by_side(graphs[0], graphs[1], SECOND_STAGE))
 
 
 def _refuse_forgetful_cells(graph: Graph, origin: str) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ..graph.arithmetic import choose, is_positive, leak
+from ..graph.arithmetic import choose, leak
 from ..graph.builder import Places
 from .onnx_operator import OnnxOperator
 
@@ -18,7 +18,8 @@ def _not(op: OnnxOperator, x: Places) -> Places:
 
 
 def _exceeds(op: OnnxOperator, first: int, second: int) -> Places:
-    return is_positive(op.builder, op.apply("sub", op.input(first), op.input(second)))
+    is_zero = op.is_constant(second) and op.constant(second).size == 1 and not op.constant(second).any()
+    return op.apply("step", op.input(first) if is_zero else op.apply("sub", op.input(first), op.input(second)))
 
 
 def _leak_slopes(op: OnnxOperator) -> np.ndarray | None:
@@ -56,7 +57,7 @@ def _arctangent(op: OnnxOperator) -> Places:
 
 
 def _sign(op: OnnxOperator, x: Places) -> Places:
-    return op.apply("sub", is_positive(op.builder, x), is_positive(op.builder, op.apply("mul", x, -1.0)))
+    return op.apply("sub", op.apply("step", x), op.apply("step", op.apply("mul", x, -1.0)))
 
 
 CHOICES: dict[str, Callable[[OnnxOperator], Places]] = {

@@ -85,6 +85,10 @@ class _Writer:
         if node.op == "matmul":
             turned = self._add("Transpose", [self._value(node.inputs[1])], f"{name}:turned", perm=(0, 2, 1))
             return self._add("MatMul", [x, turned], name)
+        if node.op == "step":
+            zero = self._constant(f"{name}:zero", np.zeros((), np.float32))
+            is_open = self._add("Greater", [x, zero], f"{name}:test")
+            return self._add("Cast", [is_open], name, to=onnx.TensorProto.FLOAT)
         if node.op == "rsqrt":
             return self._add("Reciprocal", [self._add("Sqrt", [x], f"{name}:root")], name)
         if node.op == "leaky_relu":

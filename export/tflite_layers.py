@@ -9,6 +9,7 @@ import numpy as np
 
 from ..core.limits import MOST_KERNEL_TAPS
 from ..graph.ir import REDUCING_OPS, State, Tensor
+from .tflite_choices import is_integer_step
 from .tflite_operator import Operator
 from .tflite_schema import schema, window_padding
 from .unsupported import expect
@@ -193,6 +194,8 @@ def _reduction(op: Operator) -> Tensor:
 
 def _binary(op: Operator) -> Tensor:
     a, b = op.input(0), op.input(1)
+    if is_integer_step(op):
+        return op.compute("step", [a], a.shape)
     if op.kind == "SQUARED_DIFFERENCE" and a.dtype == "float32":
         gap = op.compute("sub", [a, b], np.broadcast_shapes(a.shape, b.shape))
         return op.compute("mul", [gap, gap], gap.shape)

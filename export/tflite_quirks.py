@@ -2,13 +2,32 @@
 
 from dataclasses import replace
 
-from ..graph.ir import MOVING_OPS, WEIGHT_CHANNEL_AXIS, Graph, Node, Tensor
+import numpy as np
+
+from ..graph.ir import MOVING_OPS, WEIGHT_CHANNEL_AXIS, Graph, Node, Quantization, Tensor
 
 ONE_PIXEL = {"stride": (1, 1), "dilation": (1, 1), "padding": ((0, 0), (0, 0))}
 
 
 def for_every_runtime(graph: Graph) -> list[Node]:
-    return _safe_in_place(replace(graph, nodes=_wide_dense_as_conv(graph.nodes)))
+    return _safe_in_place(replace(graph, nodes=_wide_dense_as_conv(_spelt_steps(graph.nodes))))
+
+
+def _spelt_steps(nodes: list[Node]) -> list[Node]:
+    """TFLM's integer GREATER loses small values. No int8 score is negative, so a saturating product serves."""
+    result: list[Node] = []
+    for node in nodes:
+        if node.op != "step":
+            result.append(node)
+        elif (scores := node.inputs[0]).quantization:
+            per_step = Quantization.per_tensor(2 / scores.quant.scale, 0)
+            gain = Tensor.constant(f"{node.name}:gain", np.ones(1, np.int8), per_step)
+            result.append(Node("mul", [scores, gain], node.output, {"activation": "relu1"}))
+        else:
+            zero = Tensor.constant(f"{node.name}:zero", np.zeros((), np.float32))
+            test = Tensor(f"{node.name}:test", scores.shape, "bool")
+            result += [Node("greater", [scores, zero], test), Node("cast", [test], node.output)]
+    return result
 
 
 def _wide_dense_as_conv(nodes: list[Node]) -> list[Node]:

@@ -16,6 +16,7 @@ from ..core.limits import MOST_MODEL_BYTES, MOST_NODES, MOST_TENSOR_VALUES
 from ..graph.ir import CODE_LIMITS, Graph, Quantization, State, Tensor
 from ..graph.passes import drop_unused
 from .tflite_checks import check_node, is_usable
+from .tflite_choices import CHOICES, join_casts
 from .tflite_islands import tabulate_islands
 from .tflite_layers import LAYERS
 from .tflite_moves import MOVES
@@ -24,7 +25,7 @@ from .tflite_schema import TENSOR_TYPES, schema
 from .unsupported import UnsupportedError, expect, refusal
 from .variant import METADATA_KEY, Description, Variant
 
-LOWERINGS = LAYERS | MOVES
+LOWERINGS = LAYERS | MOVES | CHOICES
 OPERATOR_NAMES = {code: name for name, code in vars(schema.BuiltinOperator).items() if name.isupper()}
 TYPE_NAMES = {code: name for name, code in TENSOR_TYPES.items()}
 CONSTANT_TYPES = ("float32", "int8", "int16", "int32", "int64")
@@ -52,7 +53,7 @@ def read_tflite(content: bytes, origin: str = "the model") -> Variant:
         description = read_description(content, origin)
         has_frame_loop = description is not None and description.front_end is not None
         port_types = {} if has_frame_loop else _adapt_ports(operators, inputs, outputs)
-        operators = _live(operators, outputs)
+        operators = join_casts(_live(operators, outputs), outputs)
         if not has_frame_loop:
             tabulate_islands(operators, outputs)
         graph = _lower(operators, inputs, outputs, origin)

@@ -39,6 +39,8 @@ OPERATORS = {
     **{op: (op.upper(), None, 1) for op in ("elu", "hard_swish", "sqrt", "exp", "log", "sin", "cos")},
     "sigmoid": ("LOGISTIC", None, 2, 3),
     "tanh": ("TANH", None, 2, 3),
+    "greater": ("GREATER", None, 1),
+    "cast": ("CAST", None, 1),
     "reshape": ("RESHAPE", None, 1),
     "transpose": ("TRANSPOSE", None, 2, 5),
     "concat": ("CONCATENATION", "ConcatenationOptions", 2, 3),

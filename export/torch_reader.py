@@ -10,6 +10,7 @@ import torch
 from torch import fx
 
 from ..core.errors import InputError
+from ..graph.gating import with_masks
 from ..graph.ir import Graph, Node, State, Tensor
 from ..graph.passes import drop_unused, fold_activations
 
@@ -39,7 +40,7 @@ def read_torch(network: torch.nn.Module, channels: int, *arguments: Any) -> Grap
     mask.name = "mask"
     inputs = [features, *(state.input for state in reader.states)]
     outputs = [mask, *(state.output for state in reader.states)]
-    return fold_activations(drop_unused(Graph(reader.nodes, inputs, outputs, reader.states)))
+    return with_masks(fold_activations(drop_unused(Graph(reader.nodes, inputs, outputs, reader.states))))
 
 
 class _StepReader(fx.Interpreter):
@@ -172,6 +173,23 @@ class _StepReader(fx.Interpreter):
     def _add(self, *operands: Any, **keywords: Any) -> Stream:
         return self._elementwise("add", *operands, **keywords)
 
+    def _mul(self, *operands: Any) -> Stream:
+        return self._elementwise("mul", *operands)
+
+    def _gt(self, x: Stream, threshold: Any) -> Stream:
+        if threshold != 0:
+            raise self._refusal("it must compare with zero")
+        return self._elementwise("step", x)
+
+    def _smooth(self, x: Stream, share: torch.Tensor) -> Stream:
+        frame, label = self._current(x), f"state{len(self.states)}"
+        past, pace = Tensor(f"{label}_in", frame.shape), Tensor.constant(self._name(".share"), share.numpy())
+        move = self._emit("mul", [self._emit("sub", [frame, past], frame.shape, ".gap"), pace], frame.shape, ".move")
+        average = self._emit("add", [past, move], frame.shape, ".average")
+        self.states.append(State(past, self._emit("reshape", [average], frame.shape)))
+        self.states[-1].output.name = f"{label}_out"
+        return Stream(average, x.axes)
+
     def _transpose(self, x: Stream, first: int, second: int) -> Stream:
         axes = list(x.axes)
         axes[first], axes[second] = axes[second], axes[first]
@@ -200,6 +218,9 @@ _CONVERTED = frozenset(
         "relu",
         "sigmoid",
         "add",
+        "mul",
+        "gt",
+        "smooth",
         "transpose",
         "unsqueeze",
         "squeeze",

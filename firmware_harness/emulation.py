@@ -37,12 +37,15 @@ def _frames(image: Image, width: int, inputs: np.ndarray) -> np.ndarray:
     return np.ascontiguousarray(inputs).view(np.int8).reshape(-1, sum(port_bytes(image.library, width)[0]))
 
 
-def _requests(width: int, frames: np.ndarray) -> bytes:
-    return b"".join(struct.pack("<i", width) + frame.tobytes() for frame in frames) + struct.pack("<i", -1)
+def _requests(width: int, frames: np.ndarray, is_worst_case: bool) -> bytes:
+    return b"".join(struct.pack("<hh", width, is_worst_case) + frame.tobytes() for frame in frames) + struct.pack(
+        "<i", -1
+    )
 
 
 def trace_first_frame(image: Image, width: int, inputs: np.ndarray, with_reads: bool) -> Trace:
-    program, requests = image.program, _requests(width, _frames(image, width, inputs)[:1])
+    """In the worst case, if there are gates."""
+    program, requests = image.program, _requests(width, _frames(image, width, inputs)[:1], True)
     function = program.function(image.library.entry)
     if image.core.runner == "qemu":
         return trace_in_qemu(program, function, with_reads, requests)
@@ -52,7 +55,7 @@ def trace_first_frame(image: Image, width: int, inputs: np.ndarray, with_reads: 
     return trace_from_entry(bench, program, function, with_reads)
 
 
-def emulate(image: Image, width: int, inputs: np.ndarray) -> Emulation:
+def emulate(image: Image, width: int, inputs: np.ndarray, is_worst_case: bool = False) -> Emulation:
     """Run a fresh instance on whole frames of `inputs`, taken as raw bytes."""
     frames, output_bytes = _frames(image, width, inputs), sum(port_bytes(image.library, width)[1])
     network = image.library.network
@@ -62,7 +65,7 @@ def emulate(image: Image, width: int, inputs: np.ndarray) -> Emulation:
     )
     limit = (len(frames) + 1) * (per_frame + 10**6 + 10 * (network.state_bytes + network.scratch_bytes))
     is_qemu = image.core.runner == "qemu"
-    replies = (run_in_qemu if is_qemu else run_in_unicorn)(image, _requests(width, frames), limit)
+    replies = (run_in_qemu if is_qemu else run_in_unicorn)(image, _requests(width, frames, is_worst_case), limit)
     records = np.frombuffer(replies[:-8], [("outputs", "i1", (output_bytes,)), ("ticks", "<u4")])
     instructions = np.rint(records["ticks"] * (INSTRUCTIONS_PER_TICK if is_qemu else 1)).astype(np.int64)
     return Emulation(records["outputs"].copy(), instructions, *struct.unpack("<II", replies[-8:]))

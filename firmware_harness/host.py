@@ -4,6 +4,7 @@ import ctypes
 import functools
 import itertools
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -18,6 +19,9 @@ from .toolchain import C_FLAGS, compiler_version, write_sources, zig
 
 BINARY = "firmware.dll" if sys.platform == "win32" else "firmware.so"
 HOST_FLAGS = ("cc", *C_FLAGS, "-O3", "-mcpu=native", "-fvisibility=hidden")
+
+Watcher = Callable[[np.ndarray], object]
+"""Sees a record for each frame, whose fields are the network's outputs."""
 
 
 @functools.cache
@@ -45,25 +49,30 @@ class HostFirmware:
         self.path = cached_folder("host", key, build) / BINARY
         self.pcm_type = np.dtype(f"int{library.pcm_bits}")
         self.frame_bytes = [tuple(map(sum, port_bytes(library, width))) for width in range(len(library.network.widths))]
+        self.watched_types = [
+            np.dtype([(port.tensor.name, port.tensor.dtype, (port.tensor.size,)) for port in width.outputs])
+            for width in library.network.widths
+        ]
 
-    def stream(self, width: int = 0) -> "HostStream":
-        return HostStream(self, width)
+    def stream(self, width: int = 0, watch: Watcher | None = None) -> "HostStream":
+        return HostStream(self, width, watch)
 
 
 @functools.cache
 def _load(path: Path) -> ctypes.CDLL:
     binary = ctypes.CDLL(str(path))
     binary.host_init.argtypes = [ctypes.c_void_p]
-    binary.host_run.argtypes = [ctypes.c_void_p, ctypes.c_int, ctypes.c_int, ctypes.c_void_p, ctypes.c_void_p]
+    binary.host_run.argtypes = [ctypes.c_void_p, ctypes.c_int, ctypes.c_int, *[ctypes.c_void_p] * 3]
     return binary
 
 
 class HostStream:
     """One instance of the firmware. `width` may change between calls."""
 
-    def __init__(self, firmware: HostFirmware, width: int) -> None:
+    def __init__(self, firmware: HostFirmware, width: int, watch: Watcher | None) -> None:
         self.width, self._pcm_type = width, firmware.pcm_type
         self._binary, self._frame_bytes = _load(firmware.path), firmware.frame_bytes
+        self._watched_types, self._watch = firmware.watched_types, watch
         self.memory_bytes: int = self._binary.host_bytes()
         self._memory = ctypes.create_string_buffer(self.memory_bytes)
         self._binary.host_init(self._memory)
@@ -73,7 +82,11 @@ class HostStream:
         input_bytes, output_bytes = self._frame_bytes[self.width]
         frames = np.ascontiguousarray(inputs).view(np.int8).reshape(-1, input_bytes)
         outputs = np.empty((len(frames), output_bytes), np.int8)
-        self._binary.host_run(self._memory, self.width, len(frames), frames.ctypes.data, outputs.ctypes.data)
+        watched = np.empty(len(frames) if self._watch else 0, self._watched_types[self.width])
+        buffers = frames.ctypes.data, outputs.ctypes.data, watched.ctypes.data if self._watch else None
+        self._binary.host_run(self._memory, self.width, len(frames), *buffers)
+        if self._watch:
+            self._watch(watched)
         return outputs
 
     def __call__(self, samples: np.ndarray) -> np.ndarray:

@@ -18,10 +18,14 @@ def port_bytes(library: Library, width: int) -> tuple[list[int], list[int]]:
 
 def with_driver(library: Library, *names: str) -> dict[str, str]:
     """The library's files, and the named ones of the driver."""
-    sizes = [port_bytes(library, width) for width in range(len(library.network.widths))]
+    sizes = [
+        (*port_bytes(library, index), [port.tensor.nbytes for port in width.outputs])
+        for index, width in enumerate(library.network.widths)
+    ]
     lines = [f"#define HAS_FRAME_LOOP {int(library.front_end is not None)}"]
+    lines += [f"#define HAS_GATES {int(library.network.has_gates)}"]
     lines += [f"#define PCM_TYPE int{library.pcm_bits}_t", f"#define ENTRY {library.entry}"]
-    for side, kind in enumerate(("input", "output")):
+    for side, kind in enumerate(("input", "output", "watched")):
         rows = ", ".join("{" + ", ".join(map(str, width[side])) + "}" for width in sizes)
         lines.append(f"#define {kind.upper()}_COUNT {len(sizes[0][side])}")
         lines.append(f"static const int {kind}_bytes[][{kind.upper()}_COUNT] = {{{rows}}};")

@@ -63,13 +63,9 @@ def leak(builder: Builder, x: Places, slopes: np.ndarray) -> Places:
     return pointwise(builder, "prelu", x, builder.constant(slopes))
 
 
-def is_positive(builder: Builder, x: Places) -> Places:
-    """One or zero, since TFLM's truth values would be a fourth type."""
-    above = pointwise(builder, "relu", x)
-    return pointwise(builder, "div", above, pointwise(builder, "maximum", above, builder.constant(2.0**-126)))
-
-
 def choose(builder: Builder, is_first: Places, first: Places, second: Places) -> Places:
+    if builder.is_constant(second) and not builder.tensor(second).values.any() and second.size <= first.size:
+        return pointwise(builder, "mul", first, is_first)
     is_second = pointwise(builder, "sub", builder.constant(1), is_first)
     return pointwise(
         builder, "add", *(pointwise(builder, "mul", *pair) for pair in ((is_first, first), (is_second, second)))

@@ -3,6 +3,7 @@
 Ops follow TFLite's layouts and arithmetic. Activations are NHWC. Weights are (out, in) for `dense`,
 (out, height, width, in) for `conv` and `transposed_conv`, and (1, height, width, out) for `depthwise`.
 `matmul` takes (batch, rows, depth) and (batch, columns, depth). Only `requantize` changes a value's type.
+`step` is one where its input is above zero, and else zero.
 """
 
 import math
@@ -148,6 +149,11 @@ class Graph:
     def plain_outputs(self) -> list[Tensor]:
         paired = {state.output for state in self.states}
         return [tensor for tensor in self.outputs if tensor not in paired]
+
+    @property
+    def stage_outputs(self) -> list[Tensor]:
+        """Under a front end, each stage's result. Any other plain outputs are masks of gates."""
+        return self.plain_outputs[: len(self.plain_inputs)]
 
     @property
     def is_quantized(self) -> bool:

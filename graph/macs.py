@@ -1,6 +1,7 @@
 """Multiply-accumulates by weights, the figure that papers quote."""
 
 from .ir import WEIGHT_CHANNEL_AXIS, Graph, Node
+from .skipping import skip_closed_channels
 
 
 def node_macs(node: Node) -> int:
@@ -8,6 +9,10 @@ def node_macs(node: Node) -> int:
         return node.output.size // node.output.shape[-1] * sum(weights.size for weights in node.inputs[1:9])
     if node.op == "matmul":
         return node.output.size * node.inputs[0].shape[-1]
+    if node.op == "probes":
+        return node.attributes["weights"].size
+    if skipping := node.attributes.get("skipping"):
+        return skipping.most_open * skipping.original.macs_per_channel
     if node.op not in WEIGHT_CHANNEL_AXIS:
         return 0
     # A transposed convolution applies its kernel once per input pixel, the others once per output pixel.
@@ -16,4 +21,5 @@ def node_macs(node: Node) -> int:
 
 
 def graph_macs(graph: Graph) -> int:
-    return sum(map(node_macs, graph.nodes))
+    """With gates, at the most that can be open."""
+    return sum(map(node_macs, skip_closed_channels(graph).nodes))

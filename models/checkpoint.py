@@ -14,9 +14,10 @@ from ..core.atomic import write_file
 from ..core.errors import InputError, unknown_name
 from ..core.formats import parse_json
 from .conv_fsenet import ConvFSENet
+from .dyncp import DynCPConvFSENet
 
 METADATA_KEY = "stapes"
-ARCHITECTURES = {"conv-fsenet": ConvFSENet}
+ARCHITECTURES = {"conv-fsenet": ConvFSENet, "conv-fsenet-dyncp": DynCPConvFSENet}
 
 Width = Annotated[float, Field(gt=0, le=1)]
 

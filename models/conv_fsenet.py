@@ -1,6 +1,7 @@
 """Causal Conv-FSENet (arXiv 2412.17121), slimmable in its inner channels."""
 
 import math
+from collections.abc import Callable
 from typing import cast
 
 import torch
@@ -26,7 +27,7 @@ class ResidualBlock(nn.Module):
         self.dilation = dilation
         self.history = (kernel - 1) * dilation
 
-    def forward(self, x: Tensor, width: float) -> Tensor:
+    def inner(self, x: Tensor, width: float) -> Tensor:
         kept = math.ceil(width * self.expand.out_features)
         inner = functional.relu(functional.linear(x, self.expand.weight[:kept], self.expand.bias[:kept]))
         inner = functional.conv2d(
@@ -36,8 +37,11 @@ class ResidualBlock(nn.Module):
             dilation=(1, self.dilation),
             groups=kept,
         )
-        inner = functional.relu(inner.squeeze(2).transpose(1, 2))
-        return x + functional.linear(inner, self.project.weight[:, :kept])
+        return functional.relu(inner.squeeze(2).transpose(1, 2))
+
+    def forward(self, x: Tensor, width: float) -> Tensor:
+        inner = self.inner(x, width)
+        return x + functional.linear(inner, self.project.weight[:, : inner.shape[-1]])
 
 
 class ConvFSENet(nn.Module):
@@ -55,11 +59,12 @@ class ConvFSENet(nn.Module):
         stacks: int = 3,
         blocks_per_stack: int = 3,
         kernel: int = 3,
+        block: Callable[[int, int, int, int], nn.Module] = ResidualBlock,
     ) -> None:
         super().__init__()
         self.front = nn.Linear(bins, channels)
         self.blocks = nn.ModuleList(
-            ResidualBlock(channels, inner_channels, kernel, dilation=2**depth)
+            block(channels, inner_channels, kernel, 2**depth)
             for _ in range(stacks)
             for depth in range(blocks_per_stack)
         )

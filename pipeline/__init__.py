@@ -10,10 +10,12 @@ if TYPE_CHECKING:
     from ..firmware_harness.devices import all_devices as all_devices
     from ..models.checkpoint import ModelSpec as ModelSpec
     from ..training.loop import train as train
+    from ..training.probes.settings import ProbeSettings as ProbeSettings
     from ..training.settings import TrainingSettings as TrainingSettings
     from .enhancing import enhance as enhance
     from .measuring import profile as profile
     from .measuring import profile_elf as profile_elf
+    from .probing import probe as probe
     from .raw_tensors import run as run
     from .raw_tensors import run_files as run_files
     from .scoring import evaluate as evaluate
@@ -28,6 +30,8 @@ _HOMES = {
     "ModelSpec": "..models.checkpoint",
     "train": "..training.loop",
     "TrainingSettings": "..training.settings",
+    "ProbeSettings": "..training.probes.settings",
+    "probe": ".probing",
     "Settings": ".settings",
     "enhance": ".enhancing",
     "evaluate": ".scoring",

@@ -1,31 +1,55 @@
 """Enhances a file or a folder of them."""
 
+import itertools
+from collections.abc import Callable, Iterator
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Literal
 
 from ..audio.files import find_audio, has_over_16_bits
-from ..audio.streaming import enhance_file, was_written_by_stapes
+from ..audio.streaming import FrameLoop, enhance_file, was_written_by_stapes
 from ..core.errors import InputError
 from ..core.progress import Progress, silent
+from ..firmware_harness.host import Watcher
 from .model import Model, float_loops
+from .probe_log import probe_log
 from .settings import Settings
 
 Runtime = Literal["firmware", "float"]
 
 
 def enhance(
-    settings: Settings, source: Path, target: Path, runtime: Runtime = "firmware", progress: Progress = silent
+    settings: Settings,
+    source: Path,
+    target: Path,
+    runtime: Runtime = "firmware",
+    progress: Progress = silent,
+    probes_csv: Path | None = None,
 ) -> list[Path]:
-    """At the widest chosen width. Names, rate, channels, length and timing are kept. Returns the files written."""
+    """At the widest chosen width. Names, rate, channels, length and timing are kept. Returns the audio written."""
     model, jobs = Model(settings, progress), _jobs(source, target)
     front_end = model.required_front_end(model.int8s if runtime == "firmware" else model.required_floats)
     in_float = None if runtime == "firmware" else float_loops(model.floats[0].path)
-    for done, (noisy, enhanced) in enumerate(jobs.items()):
-        progress("enhance", done, len(jobs))
-        new_loop = in_float or (model.host_32 if has_over_16_bits(noisy) else model.host).stream
-        enhance_file(noisy, enhanced, new_loop, front_end)
+    logging = nullcontext()
+    if probes_csv is not None:
+        if in_float or model.probes is None:
+            raise InputError("--probes-csv needs the firmware of a model that has probes; `stapes probe` fits them")
+        if probes_csv.resolve() in map(Path.resolve, (*jobs, *jobs.values())):
+            raise InputError(f"{probes_csv} is one of the audio files")
+        logging = probe_log(probes_csv, model.probes, front_end.frame_seconds)
+    with logging as log:
+        for done, (noisy, enhanced) in enumerate(jobs.items()):
+            progress("enhance", done, len(jobs))
+            name = noisy.relative_to(source).as_posix() if source.is_dir() else noisy.name
+            new_loop = in_float or _firmware_loops(model, noisy, log.watchers(name) if log else itertools.repeat(None))
+            enhance_file(noisy, enhanced, new_loop, front_end)
     progress("enhance", len(jobs), len(jobs))
     return list(jobs.values())
+
+
+def _firmware_loops(model: Model, noisy: Path, watchers: Iterator[Watcher | None]) -> Callable[[], FrameLoop]:
+    firmware = model.host_32 if has_over_16_bits(noisy) else model.host
+    return lambda: firmware.stream(0, next(watchers))
 
 
 def _jobs(source: Path, target: Path) -> dict[Path, Path]:

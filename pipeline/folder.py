@@ -12,6 +12,7 @@ from ..core.errors import InputError
 from ..core.formats import parse_json
 
 MANIFEST_FILE = "stapes.json"
+PROBES_FILE = "probes.json"
 
 
 class Manifest(BaseModel):

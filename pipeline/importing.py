@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -9,9 +10,10 @@ from ..core.cache import cached_folder, source_digest
 from ..core.errors import InputError
 from ..core.progress import Progress
 from ..export.factory import Factory
-from ..export.tflite_reader import read_tflite, signature_names
+from ..export.tflite_reader import read_tflite, read_tflite_file, signature_names
 from ..export.tflite_writer import write_tflite
 from ..export.variant import Variant
+from ..graph.gating import masks_of, with_masks
 from ..graph.ir import Graph
 from .locating import Source
 from .settings import Settings
@@ -79,6 +81,17 @@ def imported(
     key = [front_end.model_dump_json(), repr(settings.states), source_digest("audio", "graph", "export")]
     key += [part for steps in stages for width, path in steps.items() for part in (repr(width), path.read_bytes())]
     return list(cached_folder("export", key, attach).iterdir())
+
+
+def capped(paths: Sequence[Path], most_open: int, origin: str) -> list[Path]:
+    def add_cap(folder: Path) -> None:
+        variants = list(map(read_tflite_file, paths))
+        if not masks_of(variants[0].graph):
+            raise InputError(f"{origin} has no gated layers, so --max-open has nothing to cap")
+        write_widths([replace(each, graph=with_masks(each.graph, most_open)) for each in variants], folder)
+
+    key = [repr(most_open), source_digest("graph", "export"), *map(Path.read_bytes, paths)]
+    return list(cached_folder("export", key, add_cap).iterdir())
 
 
 def _float_graph(path: Path, source: Source) -> Graph:

@@ -2,26 +2,25 @@
 
 from pathlib import Path
 
-from .. import models
 from ..core.errors import InputError, unknown_name
 from ..export.factory import Factory
+from ..models import BUNDLED
+from .folder import PROBES_FILE
 
-BUNDLED_MODELS = Path(models.__file__).parent / "bundled"
 FOREIGN_SUFFIXES = (".onnx", ".tflite", ".keras", ".h5")
 
 Source = Path | Factory
 
 
 def locate(name: str) -> Source:
-    bundled = {path.stem: path for path in BUNDLED_MODELS.glob("*.safetensors")}
-    path = bundled.get(name, Path(name))
+    path = BUNDLED.get(name, Path(name))
     if not path.exists():
         if factory := Factory.parse(name):
             return factory
         raise (
             InputError(f"{name} does not exist")
             if path.suffix or len(path.parts) > 1
-            else unknown_name("model", name, bundled)
+            else unknown_name("model", name, BUNDLED)
         )
     # A training run's folder stands for its checkpoint.
     path = path / "model.safetensors" if (path / "model.safetensors").is_file() else path
@@ -35,6 +34,14 @@ def locate(name: str) -> Source:
 
 def is_output_folder(source: Source) -> bool:
     return isinstance(source, Path) and source.is_dir() and not (source / "saved_model.pb").is_file()
+
+
+def own_probes(source: Source) -> Path | None:
+    """An output folder holds its probes, and a checkpoint's lie beside it."""
+    if not isinstance(source, Path):
+        return None
+    path = source / PROBES_FILE if source.is_dir() else source.with_suffix(f".{PROBES_FILE}")
+    return path if path.is_file() else None
 
 
 def has_suffix(source: Source, suffix: str) -> bool:

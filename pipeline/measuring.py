@@ -18,14 +18,16 @@ from ..firmware_harness.emulation import emulate
 from ..firmware_harness.image import Image, build_image
 from ..firmware_harness.profiling import profile_frame, profile_function
 from ..firmware_harness.qemu_runner import require_qemu
+from ..graph.gating import gated_layers, masks_of
 from ..graph.ir import CODE_LIMITS
 from ..graph.macs import graph_macs
-from .model import BUNDLED_AUDIO, Model, Stored
-from .report import CycleBasis, FunctionReport, ImageReport, Report, VariantReport
+from .model import Model, Stored
+from .report import CycleBasis, FunctionReport, Gating, ImageReport, Report, VariantReport
 from .settings import Settings
 
-DEMO_CLIP = BUNDLED_AUDIO / "demo" / "noisy" / "water.flac"
 AUDIO_FRAMES = 64
+GATED_FRAMES = 200
+WORST_CASE_FRAMES = 16
 RANDOM_FRAMES = 12
 
 
@@ -74,6 +76,7 @@ def measure(model: Model, device: Device, progress: Progress) -> Report:
         model=model.name,
         device=device.name,
         core=device.core,
+        audio=model.front_end and model.profiling_audio[0],
         cycles=None if core.runner == "host" else _cycle_basis(device),
         image=bench.whole(),
         variants=variants,
@@ -81,7 +84,7 @@ def measure(model: Model, device: Device, progress: Progress) -> Report:
     )
 
 
-def _inputs(variant: Variant) -> np.ndarray:
+def _inputs(model: Model, variant: Variant) -> np.ndarray:
     """(frames, values): noisy speech for a frame loop, and seeded random codes for a bare network."""
     if (front_end := variant.front_end) is None:
         rng, parts = np.random.default_rng(0), []
@@ -89,7 +92,31 @@ def _inputs(variant: Variant) -> np.ndarray:
             shape, limits = (RANDOM_FRAMES, tensor.size), CODE_LIMITS.get(tensor.dtype)
             parts.append((rng.integers(*limits, shape) if limits else rng.random(shape)).astype(tensor.dtype))
         return np.hstack([part.view(np.int8) for part in parts])
-    return np.resize(to_pcm(read_mono(DEMO_CLIP, front_end.sample_rate)), (AUDIO_FRAMES, front_end.hop))
+    # With gates the cost follows the audio, so it takes longer to see.
+    frames = GATED_FRAMES if masks_of(variant.graph) else AUDIO_FRAMES
+    samples, seconds = np.zeros(0, np.float32), frames * front_end.frame_seconds
+    for path in model.profiling_audio[1]:
+        if len(samples) < frames * front_end.hop:
+            samples = np.append(samples, read_mono(path, front_end.sample_rate, seconds))
+    return np.resize(to_pcm(samples), (frames, front_end.hop))
+
+
+def count_gates(model: Model, index: int, inputs: np.ndarray) -> Gating | None:
+    """None unless the graph gives out its masks."""
+    graph, seen = model.int8s[index].variant.graph, list[np.ndarray]()
+    layers, masks = gated_layers(graph), masks_of(graph)
+    if not masks or any(mask.tensor not in graph.plain_outputs for mask in masks):
+        return None
+    model.host.stream(index, seen.append).run(inputs)
+    mean_open = {mask.tensor: float(seen[0][mask.tensor.name].sum(axis=1).mean()) for mask in masks}
+    skipped = sum((each.mask.most_open - mean_open[each.mask.tensor]) * each.macs_per_channel for each in layers)
+    return Gating(
+        gates=sum(mask.tensor.size for mask in masks),
+        live=sum(len(mask.live) for mask in masks),
+        most_open=sum(mask.most_open for mask in masks),
+        mean_open=sum(mean_open.values()),
+        mean_macs_per_frame=round(graph_macs(graph) - skipped),
+    )
 
 
 def _variant_report(variant: Variant, **measured: Any) -> VariantReport:
@@ -114,11 +141,12 @@ class _OnHost:
 
     def variant(self, index: int) -> VariantReport:
         variant, stream = self._model.int8s[index].variant, self._model.host.stream(index)
-        inputs = _inputs(variant)
+        inputs = _inputs(self._model, variant)
         seconds = min(timeit.repeat(lambda: stream.run(inputs), number=1))
         return _variant_report(
             variant,
             frames=len(inputs),
+            gating=count_gates(self._model, index, inputs),
             ram_bytes=stream.memory_bytes,
             flash_bytes=None,
             measured_host_ms_per_frame=1000 * seconds / len(inputs),
@@ -139,11 +167,15 @@ class _OnCore:
 
     def variant(self, index: int) -> VariantReport:
         stored, device = self._model.int8s[index], self._device
-        variant, inputs = stored.variant, _inputs(stored.variant)
+        variant, inputs = stored.variant, _inputs(self._model, stored.variant)
         run = emulate(self._image, index, inputs)
         check_against_host(run.outputs, self._model.host.stream(index).run(inputs), device.processor)
         self._most_ram = max(self._most_ram, run.ram_bytes)
         layers, worst = profile_frame(self._image, index, inputs, device), int(run.instructions.max())
+        if self._image.library.network.has_gates:
+            forced = emulate(self._image, index, inputs[:WORST_CASE_FRAMES], is_worst_case=True)
+            check_against_host(forced.outputs, run.outputs[:WORST_CASE_FRAMES], device.processor)
+            worst = max(worst, int(forced.instructions.max()))
         # The traced frame is the first. Frames differ by a few branches, which cost what the rest does.
         cycles = round(worst * sum(each.cycles for each in layers) / sum(each.instructions for each in layers))
 
@@ -157,10 +189,12 @@ class _OnCore:
             verdict=overall(limits),
             limits=limits,
             frames=len(inputs),
+            gating=count_gates(self._model, index, inputs),
             ram_bytes=ram_bytes,
             flash_bytes=alone.flash_bytes,
             instructions_per_frame=worst,
             mean_instructions_per_frame=round(run.instructions.mean()),
+            instructions_by_frame=run.instructions.tolist(),
             cycles_per_frame=cycles,
             estimated_ms_per_frame=device.milliseconds(cycles),
             layers=layers,

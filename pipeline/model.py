@@ -16,16 +16,19 @@ from ..codegen import InstructionSet
 from ..codegen.library import Library, generate_library
 from ..core.cache import cached_folder, source_digest
 from ..core.errors import InputError
+from ..core.formats import parse_json, read_text
 from ..core.progress import Progress, silent
 from ..export.factory import Factory
 from ..export.precision_report import DEFAULT_TOLERANCE_DB
 from ..export.tflite_reader import read_tflite_file
 from ..export.variant import Variant
 from ..firmware_harness.host import HostFirmware, host_instruction_set
+from ..graph.gating import masks_of
 from ..graph.ir import STATED_RANGE
-from .folder import model_files
-from .importing import exported_checkpoint, imported, write_widths
-from .locating import has_suffix, is_output_folder, locate
+from ..graph.probes import Probes, fingerprint
+from .folder import PROBES_FILE, model_files
+from .importing import capped, exported_checkpoint, imported, write_widths
+from .locating import has_suffix, is_output_folder, locate, own_probes
 from .settings import Settings
 
 BUNDLED_AUDIO = Path(audio.__file__).parent / "bundled"
@@ -89,6 +92,33 @@ class Model:
         return front_end
 
     @cached_property
+    def probes(self) -> Probes | None:
+        """Those that the settings name, or else the model's own, if they still fit it."""
+        given, own = self._settings.probes, own_probes(self.source)
+        if (path := given or own) is None:
+            return None
+        path = path / PROBES_FILE if path.is_dir() else path
+        probes, floats = parse_json(Probes, read_text(path), path), self.floats
+        gates = sum(mask.tensor.size for mask in masks_of(self.int8s[0].variant.graph))
+        fitted = {name: width.fingerprint for name, width in probes.widths.items()}
+        if (
+            max(probes.gates) < gates
+            and all(each.variant.name in fitted for each in self.int8s)
+            and all(fitted[each.variant.name] == fingerprint(each.variant.graph) for each in floats)
+        ):
+            return probes
+        if given:
+            raise InputError(f"{path} was fitted on another model, other widths or another --max-open")
+        return None
+
+    @cached_property
+    def profiling_audio(self) -> tuple[str, list[Path]]:
+        """Its name and its files. The user's own matters only where gates make the cost depend on it."""
+        if self._settings.noisy is not None and masks_of(self.int8s[0].variant.graph):
+            return str(self._settings.noisy), find_audio(self._settings.noisy)
+        return "the bundled demo audio", [BUNDLED_AUDIO / "demo" / "noisy" / "water.flac"]
+
+    @cached_property
     def host(self) -> HostFirmware:
         return HostFirmware(self._host_library)
 
@@ -99,7 +129,7 @@ class Model:
 
     def library(self, instruction_set: InstructionSet, widths: Sequence[Stored] = ()) -> Library:
         graphs = {each.variant.name: each.variant.graph for each in widths or self.int8s}
-        return generate_library(graphs, self.front_end, instruction_set)
+        return generate_library(graphs, self.front_end, instruction_set, self.probes)
 
     @cached_property
     def _host_library(self) -> Library:
@@ -116,6 +146,14 @@ class Model:
 
     @cached_property
     def _all_floats(self) -> list[Stored]:
+        widths, most_open = self._read_floats(), self._settings.max_open
+        return (
+            _read_widths(capped([each.path for each in widths], most_open, self.name))
+            if widths and most_open
+            else widths
+        )
+
+    def _read_floats(self) -> list[Stored]:
         settings, source = self._settings, self.source
         if has_suffix(source, ".safetensors"):
             return _read_widths(exported_checkpoint(Path(str(source)), self._progress))

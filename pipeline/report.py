@@ -40,8 +40,22 @@ class ImageReport(Memory):
     limits: list[Limit] = []
 
 
+class Gating(BaseModel):
+    """Gates are counted over all gated layers. The means are over the frames that were run."""
+
+    gates: int
+    live: int
+    """Those that are not fixed shut."""
+    most_open: int
+    mean_open: float
+    mean_macs_per_frame: int
+
+
 class VariantReport(Memory):
-    """Per-frame figures are the worst frame's, in the image that holds every width. Memory is for this width alone."""
+    """Per-frame figures are the worst frame's, in the image that holds every width. Memory is for this width alone.
+
+    With gates, the worst frame is the one in which the most are open that ever can be.
+    """
 
     name: str
     width: float
@@ -51,6 +65,8 @@ class VariantReport(Memory):
     frames: int
     instructions_per_frame: int | None = None
     mean_instructions_per_frame: int | None = None
+    instructions_by_frame: list[int] = []
+    gating: Gating | None = None
     cycles_per_frame: int | None = None
     estimated_ms_per_frame: float | None = None
     measured_host_ms_per_frame: float | None = None
@@ -74,6 +90,8 @@ class Report(BaseModel):
     model: str
     device: str
     core: str
+    audio: str | None = None
+    """What the frames that were run came from."""
     cycles: CycleBasis | None
     image: ImageReport
     variants: list[VariantReport]

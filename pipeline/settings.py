@@ -15,9 +15,9 @@ if TYPE_CHECKING:
 
 CONFIG_FILE = Path("stapes.toml")
 DEFAULT_MODEL = "conv-fsenet"
-PATH_KEYS = ("calib", "clean", "noisy", "out")
+PATH_KEYS = ("calib", "clean", "noisy", "out", "probes")
 FRONT_END_KEYS = ("io", "fft", "hop", "window", "rate", "second_stage", "states")
-QUANTIZING_KEYS = ("calib", "precision", "tolerance_db", "fine_tune")
+QUANTIZING_KEYS = ("calib", "precision", "tolerance_db", "fine_tune", "max_open")
 
 NameOrPath = Annotated[str | Path, Field(union_mode="left_to_right")]
 Widths = Annotated[
@@ -66,6 +66,8 @@ class Settings(BaseModel):
     precision: Literal["auto", "int8", "int16x8"] | None = None
     tolerance_db: Annotated[float, Field(ge=-80, le=0)] | None = None
     fine_tune: Annotated[int, Field(ge=0)] | None = None
+    max_open: Annotated[int, Field(gt=0)] | None = None
+    probes: Path | None = None
 
     @model_validator(mode="after")
     def _scoring_needs_both(self) -> Self:
@@ -96,19 +98,21 @@ class Settings(BaseModel):
         return any(getattr(self, name) is not None for name in QUANTIZING_KEYS)
 
     @classmethod
-    def load(cls, config: Path | None = None, **flags: Any) -> "Settings":
+    def load(cls, config: Path | None = None, default_model: str = DEFAULT_MODEL, **flags: Any) -> "Settings":
         """`config`, or `stapes.toml` if there is one here, under those `flags` that are not None."""
         if config is not None and not config.is_file():
             raise InputError(f"{config} does not exist")
         config = config or (CONFIG_FILE if CONFIG_FILE.is_file() else None)
         stored = _read(config) if config else {}
         given = {key: value for key, value in flags.items() if value is not None}
-        model = Path(str((stored | given).get("model", DEFAULT_MODEL)))
+        model = Path(str((stored | given).get("model", default_model)))
         if stored.keys() & QUANTIZING_KEYS and holds_int8(model):
             # It has been quantized. Only a flag asks for that to be done again.
             stored = {key: value for key, value in stored.items() if key not in QUANTIZING_KEYS}
         return parse_fields(
-            cls, stored | given, f"{config} and the flags" if stored and given else config or "the flags"
+            cls,
+            {"model": default_model} | stored | given,
+            f"{config} and the flags" if stored and given else config or "the flags",
         )
 
 

@@ -13,13 +13,12 @@ from ..export.tflite_writer import write_tflite
 from ..export.variant import Variant
 from ..firmware_harness.devices import Device, find_device
 from ..graph.passes import part_for
-from .folder import check_free, write_folder
+from .folder import PROBES_FILE, check_free, write_folder
 from .measuring import measure, ready_device
 from .model import Model, Stored, float_loops
 from .report import Report
 from .scoring import noisy_folder, score_model, scoring_pairs
 from .settings import Settings
-from .tables import report_html
 
 Files = dict[str, bytes | str]
 SAMPLE_SECONDS = 10
@@ -35,7 +34,7 @@ def export(settings: Settings, progress: Progress = silent) -> Path:
 def quantize(settings: Settings, progress: Progress = silent) -> Path:
     """As `export`, and the same quantized."""
     model = _open(settings, progress)
-    write_folder(settings.out, _model_files(model.floats + model.int8s))
+    write_folder(settings.out, _quantized_files(model))
     return settings.out
 
 
@@ -68,6 +67,8 @@ def deploy(settings: Settings, progress: Progress = silent) -> Report:
             for suffix in ("", "_int8")
         }
         variant.files = {role: name for role, name in names.items() if name in files}
+    from .report_page import report_html
+
     write_folder(
         settings.out,
         files | {"report.json": report.model_dump_json(indent=2) + "\n", "report.html": report_html(report)},
@@ -100,15 +101,20 @@ def _model_files(widths: list[Stored]) -> Files:
 
             files[_file_name("onnx", stem)] = write_onnx(variant).SerializeToString()
         if variant.front_end is not None and variant.front_end.stages > 1:
-            for number, result in enumerate(variant.graph.plain_outputs, 1):
+            for number, result in enumerate(variant.graph.stage_outputs, 1):
                 stage = Variant(part_for(variant.graph, [result]), variant.width)
                 files[f"stages/{stem}_stage{number}.tflite"] = write_tflite(stage)
     return files
 
 
+def _quantized_files(model: Model) -> Files:
+    probes: Files = {PROBES_FILE: model.probes.model_dump_json() + "\n"} if model.probes else {}
+    return _model_files(model.floats + model.int8s) | probes
+
+
 def _compiled_files(model: Model, device: Device) -> Files:
     library = model.library(device.processor.instruction_set)
-    return _model_files(model.floats + model.int8s) | {f"firmware/{name}": text for name, text in library.files.items()}
+    return _quantized_files(model) | {f"firmware/{name}": text for name, text in library.files.items()}
 
 
 def _sample_files(model: Model, noisy: Path, prefix: str = "", with_float: bool = False) -> Files:

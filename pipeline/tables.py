@@ -1,10 +1,9 @@
 """Reports as tables of text, which the terminal and the HTML page both show."""
 
 from collections import Counter
-from pathlib import Path
 from typing import NamedTuple
 
-import jinja2
+import numpy as np
 
 from ..core.errors import some_of
 from ..export.precision_report import OVERLOAD_FRAMES, PrecisionReport
@@ -13,6 +12,7 @@ from ..firmware_harness.share import Share
 from .report import CycleBasis, Evaluation, FunctionReport, Report
 
 WORST_LAYERS = 5
+SPARKS, SPARKLINE_LENGTH = "▁▂▃▄▅▆▇█", 50
 METRIC_TITLES = {"pesq": ("PESQ", 3), "estoi": ("ESTOI", 3), "si_sdr": ("SI-SDR dB", 2), "si_sir": ("SI-SIR dB", 2)}
 
 
@@ -49,6 +49,14 @@ def cost_table(report: Report) -> Table:
         if any(value is not None for value in values):
             rows.append([label, *(_number(value, digits) for value in values)])
     notes = [_cycle_note(report.cycles)] if report.cycles else []
+    if gatings := [each.gating for each in report.variants if each.gating]:
+        rows[1][0] = "MACs, worst"
+        rows.insert(2, ["MACs, mean", *(_number(each.mean_macs_per_frame) for each in gatings)])
+        rows.insert(1, ["open gates, mean", *(_number(each.mean_open) for each in gatings)])
+        notes.append(
+            f"Of {gatings[0].gates:,} gates, {gatings[0].gates - gatings[0].live:,} are fixed shut. The worst frame, "
+            f"and so the verdict, has {gatings[0].most_open:,} open: no audio can open more."
+        )
     if budget := [
         f"{limit.label} {_number(limit.allowed, 1 if limit.unit == 'ms' else 0)} {limit.unit}"
         for limit in report.variants[0].limits
@@ -58,6 +66,24 @@ def cost_table(report: Report) -> Table:
         flash, ram = report.image.flash_bytes, report.image.ram_bytes
         notes.append(f"One image with every width: {flash:,} bytes of flash, {ram:,} of RAM.")
     return Table(f"Cost of a frame on {report.device}", ["", *(each.name for each in report.variants)], rows, notes)
+
+
+def spread_table(report: Report) -> Table:
+    """For a model whose cost depends on the audio."""
+    points = {"least": 0, "median": 50, "90th percentile": 90, "99th percentile": 99, "most seen": 100}
+    rows = [
+        [label, *(_number(float(np.percentile(each.instructions_by_frame, point))) for each in report.variants)]
+        for label, point in points.items()
+    ]
+    rows.append(["guaranteed worst", *(_number(each.instructions_per_frame) for each in report.variants)])
+    notes = [f"{each.name} over time: {_sparkline(each.instructions_by_frame)}" for each in report.variants]
+    title = f"Instructions over {report.variants[0].frames} frames of {report.audio}"
+    return Table(title, ["", *(each.name for each in report.variants)], rows, notes)
+
+
+def _sparkline(values: list[int]) -> str:
+    peaks = np.array([part.max() for part in np.array_split(values, min(len(values), SPARKLINE_LENGTH))])
+    return "".join(SPARKS[at] for at in np.interp(peaks, (min(values), max(values)), (0, len(SPARKS) - 1)).astype(int))
 
 
 def quality_table(evaluation: Evaluation) -> Table:
@@ -139,9 +165,7 @@ def _shortened(name: str) -> str:
 def layer_tables(report: Report) -> list[Table]:
     errors = [precision_table(each.name, each.precision) for each in report.variants if each.precision]
     return errors + [
-        layer_table(f"Layers of {each.name}, in its first frame", each.layers)
-        for each in report.variants
-        if each.layers
+        layer_table(f"Layers of {each.name}, in one frame", each.layers) for each in report.variants if each.layers
     ]
 
 
@@ -150,6 +174,7 @@ def summary_tables(report: Report) -> list[Table]:
     return [
         *([precision_table(widest.name, widest.precision, WORST_LAYERS)] if widest.precision else []),
         *([quality_table(report.evaluation)] if report.evaluation else []),
+        *([spread_table(report)] if widest.gating and widest.instructions_by_frame else []),
         cost_table(report),
     ]
 
@@ -184,12 +209,3 @@ def device_table(devices: list[Device]) -> Table:
     ]
     notes = ["Each figure is the enhancer's share of the part. A bare core has no budget."]
     return Table("Devices", ["device", "core", "MHz", "RAM, KiB", "flash, KiB"], rows, notes)
-
-
-def report_html(report: Report) -> str:
-    environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(Path(__file__).parent / "templates"), autoescape=True
-    )
-    return environment.get_template("report.html.j2").render(
-        report=report, tables=summary_tables(report) + layer_tables(report)
-    )

@@ -10,11 +10,12 @@ import numpy as np
 from ..core.errors import InputError
 from ..graph.ir import CODE_LIMITS, MOVING_OPS, WEIGHT_CHANNEL_AXIS, Graph, Node, Quantization, State, Tensor
 from .frame_scaling import UNIT_SCALE, frame_scaled
-from .plan import Plan
+from .plan import Plan, audio_ports
 from .scales import FIXED_OUTPUTS, SAME_SCALE_OPS, Scales, covering, key
 from .weights import Rounded, WeightUse, round_weights
 
 MOST_ROUNDS = 20
+LOWEST_CODE = CODE_LIMITS["int8"][0]
 SLOPE_BITS = 15
 """With no more, a 16-bit leak is one multiply and one shift."""
 
@@ -72,7 +73,7 @@ class _Rewriter:
         self.coarsened = False
 
     def rewrite(self, graph: Graph, has_float_ports: bool) -> Rewritten:
-        floats = set(graph.plain_inputs + graph.plain_outputs if has_float_ports else [])
+        floats = set(audio_ports(graph) if has_float_ports else [])
 
         def port_type(port: Tensor) -> tuple[str, Quantization | None]:
             dtype = "float32" if port in floats else self._plan.of_moved(port)
@@ -88,7 +89,7 @@ class _Rewriter:
                 results[node.output] = self._converted(node.output, *port_type(node.output))
         named = {self._forms[port][0] for port in graph.inputs}
         for port, result in results.items():
-            if self._forms[port][0].name == port.name:
+            if self._forms[port][0].name == port.name and self._forms[port][0] not in named:
                 self._forms[port][0].name += ":inner"
             if result in named:
                 # An idle bound was dropped between two ports.
@@ -113,6 +114,8 @@ class _Rewriter:
             inputs = [source, *self._parameters(node, source)]
         else:
             inputs = [self._operand(node, each, output) for each in node.inputs]
+        if node.op == "step" and scale and inputs[0].zero != LOWEST_CODE:
+            inputs = [self._converted(node.inputs[0], dtype, replace(inputs[0].quant, zero_point=LOWEST_CODE))]
         if _is_idle_bound(node.op, inputs):
             self._forms[node.output] = inputs[:1]
             return

@@ -8,6 +8,7 @@ import numpy as np
 from ..export.precision_report import FRAME_SCALED, OVERLOAD_DB, OVERLOAD_FRAMES, LayerError
 from ..export.runtime import Feed
 from ..export.variant import Variant
+from ..graph.gating import gated_layers
 from ..graph.ir import CODE_LIMITS, MOVING_OPS, WEIGHT_CHANNEL_AXIS, Tensor
 from .calibration import at_level
 from .probe import Probe
@@ -38,13 +39,15 @@ def layer_errors(
         rows |= {
             (key(tensor), f"to {each.dtype}"): (tensor, each) for each in converted if each.itemsize < made.itemsize
         }
+    unseen = {each.layer.output for each in gated_layers(graph)}
     limits = {
         (name, op): _limits(form)
         for (name, op), (tensor, form) in rows.items()
         # A sigmoid's input is cut short on purpose, and its output cannot overflow.
         if form.quantization
         and (op, form.dtype) not in FIXED_OUTPUTS
-        and {node.op for node in consumers[tensor]} not in ({"sigmoid"}, {"tanh"})
+        and {node.op for node in consumers[tensor]} not in ({"sigmoid"}, {"tanh"}, {"step"})
+        and tensor not in unseen
     }
     assert original.front_end is not None
     peaks, layers = _overloaded(probe, clips, original.front_end.hop), []

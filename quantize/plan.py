@@ -1,30 +1,23 @@
 """Chooses a precision for every layer: the cheapest plan within a budget of harm, as an integer program."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
 
-import numpy as np
-import scipy.optimize
-import scipy.sparse
 from scipy.cluster.hierarchy import DisjointSet
 
-from ..core.errors import ToolError
+from ..graph.gating import gated_layers, masks_of
 from ..graph.ir import MOVING_OPS, WEIGHT_CHANNEL_AXIS, Graph, Node, Tensor
 from ..graph.loops import loop_of
+from ..graph.passes import part_for
 from ..graph.precisions import OP_PRECISIONS, PRECISIONS
 from .costs import conversion_cost, node_cost, state_cost
 from .frame_scaling import can_be_frame_scaled
+from .program import Allowed, Program, Unit
 from .scales import computed_inputs, key, moved_together
 
-# What has one precision: a layer, a loop, or tensors that moves tie together.
-Unit = tuple[str, str]
-Allowed = dict[Unit, tuple[str, ...]]
 FLOAT_PORTS: Unit = ("ports", "")
 # TFLM's int8 forms of these stop the whole run at a zero.
 FLOAT_OPS = ("div", "rsqrt")
-BUDGETS_WORTH = 0.03
-"""As a share of the cost. Sound is not given up for savings smaller than that."""
 
 
 @dataclass(frozen=True)
@@ -38,6 +31,11 @@ class Plan:
     def of_moved(self, tensor: Tensor) -> str:
         """As a move or a state holds it."""
         return self.precisions[_moved_unit(tensor)]
+
+
+def audio_ports(graph: Graph) -> list[Tensor]:
+    masks = {mask.tensor for mask in masks_of(graph)}
+    return [port for port in graph.plain_inputs + graph.plain_outputs if port not in masks]
 
 
 def _moved_unit(tensor: Tensor) -> Unit:
@@ -63,15 +61,17 @@ class Planner:
         for node in self._nodes:
             if loop := loop_of(node.name):
                 self._units.merge(_node_unit(node), loops.setdefault(loop, _node_unit(node)))
+        gated = [each for graph in graphs for each in gated_layers(graph)]
+        for each in gated:
+            self._units.merge(_node_unit(each.layer), _node_unit(each.product))
 
         self._makers: dict[str, Unit] = {key(node.output): _node_unit(node) for node in self._nodes}
         self._readers = {(key(each), _node_unit(node)): each for node in self._nodes for each in computed_inputs(node)}
         self._allowed: Allowed = {self._units[unit]: PRECISIONS for unit in self._units}
         self._allowed[FLOAT_PORTS] = ("float32",)
         for graph in graphs:
-            ports = graph.plain_inputs + graph.plain_outputs
             units = {port: _moved_unit(port) for port in graph.inputs + graph.outputs}
-            units |= dict.fromkeys(ports if has_float_ports else [], FLOAT_PORTS)
+            units |= dict.fromkeys(audio_ports(graph) if has_float_ports else [], FLOAT_PORTS)
             self._makers |= {key(port): units[port] for port in graph.inputs}
             self._readers |= {(key(port), units[port]): port for port in graph.outputs}
         for node in self._nodes:
@@ -81,6 +81,13 @@ class Planner:
                 )
         for guard in (node for graph in graphs for node in _guards(graph)):
             self._narrow(self._allowed, _node_unit(guard), ("float32",))
+        # The C skips channels in integers only, and scans their gates as bytes.
+        for each in gated:
+            self._narrow(self._allowed, _node_unit(each.layer), ("int8", "int16"))
+            for unit in (*map(_node_unit, each.mask.making), _moved_unit(each.mask.tensor)):
+                self._narrow(self._allowed, unit, ("int8",))
+        for node in (node for graph in graphs for node in _averaging_for_gates(graph)):
+            self._narrow(self._allowed, _node_unit(node), ("int16",))
         # A library whose front end is all integer needs no floats for its network either.
         for unit in [] if has_float_ports else self._allowed:
             self._narrow(self._allowed, unit, ("int8", "int16"))
@@ -88,7 +95,7 @@ class Planner:
     def cheapest(self, forced: str | None, budget: float) -> Plan:
         """What even the best plan cannot avoid comes out of the budget, but never takes all of it."""
         allowed = self._forcing(forced) if forced else self._mixing()
-        program = _Program(allowed)
+        program = Program(allowed)
         self._describe(program)
         least = program.solve(None)[1]
         chosen, harm = program.solve(least + max(budget - least, budget / 4, least / 50))
@@ -119,7 +126,7 @@ class Planner:
             self._narrow(allowed, unit, (dtype, "float32") if islands[unit] in needy else (dtype,))
         return allowed
 
-    def _describe(self, program: "_Program") -> None:
+    def _describe(self, program: Program) -> None:
         counted = set[str]()
         for graph in self._graphs:
             for node in graph.nodes:
@@ -154,6 +161,20 @@ def _guards(graph: Graph) -> Iterator[Node]:
                 yield node
 
 
+def _averaging_for_gates(graph: Graph) -> Iterator[Node]:
+    """What updates a state that only gates read. In 8 bits a slow average would stall, unseen by the study."""
+    if not (masks := masks_of(graph)):
+        return
+    steps = {mask.step for mask in masks}
+    heard = part_for(replace(graph, nodes=[node for node in graph.nodes if node not in steps]), graph.stage_outputs)
+    for past, new in set(graph.states) - set(heard.states):
+        reached = {past}
+        for node in part_for(replace(graph, states=[]), [new]).nodes:
+            if not reached.isdisjoint(node.inputs):
+                reached.add(node.output)
+                yield node
+
+
 def _feeds_itself(graph: Graph, past: Tensor, new: Tensor) -> bool:
     """Through some computation. A delay line only moves its values along."""
     moved, computed = {past}, set[Tensor]()
@@ -163,49 +184,3 @@ def _feeds_itself(graph: Graph, past: Tensor, new: Tensor) -> bool:
         if not computed.isdisjoint(node.inputs):
             computed.add(node.output)
     return new in computed
-
-
-class _Program:
-    """A variable for each unit and precision, and one for each conversion that a choice may call for."""
-
-    def __init__(self, allowed: Allowed) -> None:
-        self.allowed = allowed
-        self._terms = {(unit, dtype): np.zeros(2) for unit, kinds in allowed.items() for dtype in kinds}
-        self._choices = len(self._terms)
-        self._rows: list[dict[tuple[Unit, str], int]] = [
-            {(unit, dtype): 1 for dtype in kinds} for unit, kinds in allowed.items()
-        ]
-
-    def add(self, variable: tuple[Unit, str], cost: float, harm: float) -> None:
-        self._terms[variable] += cost, harm
-
-    def convert(self, tensor: str, dtype: str, maker: Unit, reader: Unit, cost: float, harm: float) -> None:
-        conversion = ("conversion", tensor), dtype
-        self._terms[conversion] = np.array([cost, harm])
-        self._rows.append(
-            {conversion: 1, (reader, dtype): -1} | ({(maker, dtype): 1} if dtype in self.allowed[maker] else {})
-        )
-
-    def solve(self, budget: float | None) -> tuple[dict[Unit, str], float]:
-        """The cheapest choice and its harm; with no budget, the least harmful."""
-        columns, (costs, harms) = {each: at for at, each in enumerate(self._terms)}, np.array([*self._terms.values()]).T
-        entries = [(weight, at, columns[each]) for at, row in enumerate(self._rows) for each, weight in row.items()]
-        weights, *places = np.array(entries).T
-        is_choice = np.arange(len(self._rows)) < len(self.allowed)
-        matrix = scipy.sparse.csr_array((weights, places), (len(self._rows), len(columns)))
-        limits: Any = 1.0 * is_choice, np.where(is_choice, 1, np.inf)
-        constraints = [scipy.optimize.LinearConstraint(matrix, *limits)]
-        if budget is None:
-            objective = np.minimum(harms * 1e6, 1e9)
-        else:
-            cheapest = sum(min(self._terms[unit, each][0] for each in kinds) for unit, kinds in self.allowed.items())
-            objective = costs + BUDGETS_WORTH * cheapest * np.minimum(harms / budget, 2)
-            constraints.append(scipy.optimize.LinearConstraint(np.minimum(harms / budget, 2), 0, 1))
-        is_whole = np.arange(len(columns)) < self._choices
-        result = scipy.optimize.milp(
-            objective, constraints=constraints, integrality=is_whole, bounds=(0, 1), options={"mip_rel_gap": 0.005}
-        )
-        if result.x is None:
-            raise ToolError(f"the precision search failed: {result.message}")
-        chosen = {unit: dtype for (unit, dtype), at in columns.items() if at < self._choices and result.x[at] > 0.5}
-        return chosen, float(harms @ result.x.round())

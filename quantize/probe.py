@@ -33,7 +33,7 @@ def roles(graph: Graph) -> dict[str, list[Tensor]]:
 class Probe:
     def __init__(self, variant: Variant) -> None:
         graph = variant.graph
-        self.stages = [part_for(graph, [result]) for result in graph.plain_outputs]
+        self.stages = [part_for(graph, [result]) for result in graph.stage_outputs]
         self.columns: list[dict[str, slice]] = []
         """For each stage, where each role lies among its values."""
         observed = Graph(list(graph.nodes), graph.inputs, list(graph.outputs), graph.states)

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 import numpy as np
 from scipy.cluster.hierarchy import DisjointSet
 
+from ..graph.gating import gated_layers, masks_of
 from ..graph.ir import MOVING_OPS, Graph, Node, Quantization, Tensor
 from ..graph.loops import base_name
 
@@ -15,10 +16,13 @@ Span = tuple[float, float]
 # TFLM fixes these ops' output scales. Past the input limit their output no longer moves.
 FIXED_OUTPUTS = {
     **{(op, "int8"): Quantization.per_tensor(1 / 256, -128) for op in ("sigmoid", "softmax")},
+    ("step", "int8"): Quantization.per_tensor(1, 0),
     ("tanh", "int8"): Quantization.per_tensor(1 / 128, 0),
     **{(op, "int16"): Quantization.per_tensor(2**-15, 0) for op in ("sigmoid", "tanh")},
 }
 USEFUL_INPUT_LIMITS = {("sigmoid", "int8"): 6.3, ("tanh", "int8"): 3.2, ("sigmoid", "int16"): 8, ("tanh", "int16"): 4}
+# Only a score's sign counts, so its scale can be as fine as its maker allows.
+USEFUL_INPUT_LIMITS["step", "int8"] = 0
 # TFLM compares these ops' codes as they are. The leaks need no tie, but are far cheaper with one.
 SAME_SCALE_OPS = {
     "int8": ("maximum", "minimum", "reduce_max", "relu6"),
@@ -37,11 +41,12 @@ def computed_inputs(node: Node) -> list[Tensor]:
 
 
 def moved_together(graphs: Sequence[Graph], also: Iterable[str] = ()) -> DisjointSet:
-    """Both ends of each state, and all that a move touches, or one of the ops in `also`."""
+    """Both ends of each state, a gated layer and its product, and all that a move or an op in `also` touches."""
     groups, tying = DisjointSet(key(each) for graph in graphs for each in graph.tensors()), {*MOVING_OPS, *also}
     for graph in graphs:
         moves = [(source, node.output) for node in graph.nodes if node.op in tying for source in computed_inputs(node)]
-        for first, second in (*moves, *graph.states):
+        gated = [(each.layer.output, each.product.output) for each in gated_layers(graph)]
+        for first, second in (*moves, *gated, *graph.states):
             groups.merge(key(first), key(second))
     return groups
 
@@ -95,6 +100,7 @@ class Scales:
         groups, seen = self._groups[dtype], defaultdict[str, list[float]](list)
         limits, fixed = defaultdict[str, float](float), defaultdict[str, set[Quantization | None]](set)
         for graph in graphs:
+            masks = {mask.tensor for mask in masks_of(graph)}
             for port in graph.outputs:
                 limits[groups[key(port)]] = math.inf
             for port in graph.plain_inputs:
@@ -104,12 +110,16 @@ class Scales:
                 for source in computed_inputs(node):
                     read = groups[key(source)]
                     limits[read] = max(limits[read], USEFUL_INPUT_LIMITS.get((node.op, dtype), math.inf))
+                if node.op == "minimum" and node.output in masks:
+                    continue
                 if node.op not in MOVING_OPS:
                     fixed[made].add(FIXED_OUTPUTS.get((node.op, dtype)))
                 elif len(computed_inputs(node)) < len(node.inputs):
                     constants = [each.data for each in node.inputs if each.data is not None]
                     seen[made] += [float(end) for each in constants for end in (each.min(), each.max())]
         clipped = {key(tensor) for graph in graphs for tensor in _only_clipped(graph)}
+        # A closed channel's value is never seen, so training has not kept it in range.
+        clipped.update(key(each.layer.output) for graph in graphs for each in gated_layers(graph))
         for name, span in ((name, span) for name, span in spans.items() if name not in clipped):
             seen[groups[name]] += span
         chosen = {}

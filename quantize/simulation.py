@@ -22,6 +22,8 @@ POINTWISE: dict[str, Callable[..., torch.Tensor]] = {
     # At zero their slopes are infinite.
     "sqrt": lambda x: x.clamp_min(1e-30).sqrt(),
     "log": lambda x: x.clamp_min(1e-37).log(),
+    # A flat gradient, which keeps the scores in the backward pass.
+    "step": lambda x: (x > 0) + 0 * x.nan_to_num(0, 0, 0),
     "relu6": functional.relu6,
     "elu": functional.elu,
     "hard_swish": functional.hardswish,

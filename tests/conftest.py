@@ -93,7 +93,7 @@ def assert_files_match_tflm(model, samples, core="host", frames=20):
     for port in graph.outputs:
         wanted = port.real(expected[port.name])
         assert np.abs(port.real(actual[port.name]) - wanted).max() <= most_error * np.abs(wanted).max(), port.name
-    assert all(len(np.unique(expected[port.name])) > 3 for port in graph.plain_outputs)
+    assert all(len(np.unique(expected[port.name])) > 3 for port in graph.stage_outputs)
 
 
 @pytest.fixture

@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 import soundfile
+from stapes.models import BUNDLED
 from stapes.pipeline import folder
-from stapes.pipeline.locating import BUNDLED_MODELS
 from stapes.pipeline.model import BUNDLED_AUDIO
 from tflite_builder import Tflm, assert_same
 
@@ -221,7 +221,7 @@ def test_bad_input_gets_one_line_and_leaves_nothing(cli, command):
     }
     for name, text in (texts | {"broken/a.wav": "not audio", "text.tflite": "not a model"}).items():
         Path(name).write_text(text)
-    Path("cut.safetensors").write_bytes((BUNDLED_MODELS / "conv-fsenet.safetensors").read_bytes()[:50_000])
+    Path("cut.safetensors").write_bytes(BUNDLED["conv-fsenet"].read_bytes()[:50_000])
     before = listing(".")
     assert BAD_INPUT[command] in cli(*command.split(), status=2)
     assert listing(".") == before

@@ -12,7 +12,6 @@ from stapes.core.errors import InputError
 from stapes.export.torch_reader import read_torch
 from stapes.graph.macs import graph_macs
 from stapes.models.checkpoint import Checkpoint
-from stapes.pipeline.locating import BUNDLED_MODELS
 from tflite_builder import Tflm
 
 WIDTHS = {"w100": 1.0, "w50": 0.5, "w25": 0.25}
@@ -20,7 +19,7 @@ WIDTHS = {"w100": 1.0, "w50": 0.5, "w25": 0.25}
 
 @pytest.fixture(scope="module")
 def checkpoint():
-    return Checkpoint.load(BUNDLED_MODELS / "conv-fsenet.safetensors")
+    return Checkpoint.loadBUNDLED["conv-fsenet"]
 
 
 @pytest.fixture(scope="module")

@@ -10,9 +10,11 @@ from torch.utils.data import DataLoader
 
 from ..core.errors import InputError, ToolError
 from ..core.progress import Progress, silent
+from ..models import BUNDLED
 from ..models.checkpoint import Checkpoint, ModelSpec
 from .corpus import Corpus
 from .examples import ExampleMixer
+from .gating import GateTrainer
 from .losses import EnhancementLoss
 from .run_state import RunState
 from .settings import TrainingSettings
@@ -38,43 +40,59 @@ def train(
     device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
     torch.manual_seed(settings.seed)
     network = spec.build().to(device)
-    optimisers = _optimisers(network)
+    if settings.start_from and not resume_path.exists():
+        _start_from(settings.start_from, spec, network)
+    gates, optimisers = GateTrainer(network, settings.open_share), _optimisers(network)
+    modules = {"network": network, "gates": gates}
     state = RunState(spec=spec, settings=settings)
     if resume_path.exists():
-        state = state.resumed(resume_path, network, optimisers)
+        state = state.resumed(resume_path, modules, optimisers)
     elif model_path.exists():
         raise InputError(f"{model_path} exists, with no {RESUME_FILE} to go on from; use another --out")
     if state.step >= settings.steps:
         return model_path
 
     mixer, validate = _data(spec, settings, progress)
-    state.save(resume_path, network, optimisers)
+    state.save(resume_path, modules, optimisers)
     loss_of = EnhancementLoss(spec.front_end).to(device)
     for features, noisy, clean in _batches(mixer, range(state.step, settings.steps), device):
         widths = _widths_of_step(spec.widths, state.step)
-        with torch.autocast(device.type, torch.bfloat16, enabled=_has_bfloat16(device)):
+        with gates.watching(), torch.autocast(device.type, torch.bfloat16, enabled=_has_bfloat16(device)):
             masks = [network(features, width) for width in widths]
         # The multi-width loss: each width counts in proportion to its size.
         loss = loss_of(masks, noisy, clean) @ torch.tensor(widths, device=device)
-        loss.backward()
+        (loss + gates.loss(state.step / settings.steps)).backward()
         if not torch.nn.utils.clip_grad_norm_(network.parameters(), 1.0).isfinite():
             raise ToolError(f"training diverged at step {state.step}; try a lower --learning-rate")
         for optimiser in optimisers:
             optimiser.param_groups[0]["lr"] = _learning_rate(settings, state.step)
             optimiser.step()
             optimiser.zero_grad()
+        gates.shut_idle_gates()
         state.step += 1
         progress("train", state.step, settings.steps)
         if state.step % settings.validate_every == 0 or state.step == settings.steps:
             validation = validate(network, spec.widths, state.step)
-            if state.best_loss is None or validation.loss < state.best_loss:
+            # A gated network scores best while its gates are still open, so its last step is the one to keep.
+            if state.best_loss is None or validation.loss < state.best_loss or gates.has_gates:
                 state.best_loss = validation.loss
                 Checkpoint(spec, network).save(model_path)
-            state.save(resume_path, network, optimisers)
+            state.save(resume_path, modules, optimisers)
             on_validation(validation)
         elif state.step % SAVE_EVERY == 0:
-            state.save(resume_path, network, optimisers)
+            state.save(resume_path, modules, optimisers)
     return model_path
+
+
+def _start_from(path: Path, spec: ModelSpec, network: torch.nn.Module) -> None:
+    """Layers that the checkpoint lacks, such as gates, start afresh."""
+    start, own = Checkpoint.load(BUNDLED.get(str(path), path)), network.state_dict()
+    weights = start.network.state_dict()
+    if start.spec.front_end != spec.front_end or any(
+        name not in own or own[name].shape != value.shape for name, value in weights.items()
+    ):
+        raise InputError(f"the {start.spec.architecture} in {path} is no part of a {spec.architecture} of this size")
+    network.load_state_dict(weights, strict=False)
 
 
 def _optimisers(network: torch.nn.Module) -> list[torch.optim.Optimizer]:

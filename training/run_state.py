@@ -11,6 +11,8 @@ from ..core.formats import parse_json
 from ..models.checkpoint import ModelSpec, read_safetensors, write_safetensors
 from .settings import TrainingSettings
 
+Modules = dict[str, torch.nn.Module]
+
 
 class RunState(BaseModel):
     format: Literal[1] = 1
@@ -19,34 +21,39 @@ class RunState(BaseModel):
     step: int = 0
     best_loss: float | None = None
 
-    def save(self, path: Path, network: torch.nn.Module, optimisers: list[torch.optim.Optimizer]) -> None:
-        tensors = {f"network/{name}": value for name, value in network.state_dict().items()}
+    def save(self, path: Path, modules: Modules, optimisers: list[torch.optim.Optimizer]) -> None:
+        tensors = {
+            f"{owner}/{name}": value for owner, module in modules.items() for name, value in module.state_dict().items()
+        }
         for index, optimiser in enumerate(optimisers):
             for parameter, moments in optimiser.state_dict()["state"].items():
                 tensors |= {f"{index}/{parameter}/{name}": value for name, value in moments.items()}
         write_safetensors(path, tensors, self)
 
-    def resumed(self, path: Path, network: torch.nn.Module, optimisers: list[torch.optim.Optimizer]) -> "RunState":
-        """Load the run at `path` into the network and the optimisers, if it is this run."""
+    def resumed(self, path: Path, modules: Modules, optimisers: list[torch.optim.Optimizer]) -> "RunState":
+        """Load the run at `path` into the modules and the optimisers, if it is this run."""
         tensors, metadata = read_safetensors(path)
         saved = parse_json(RunState, metadata, path)
         asked, found = (dict(state.spec) | dict(state.settings) for state in (self, saved))
-        # Folders may move between machines, and a run may be given more steps.
+        # Folders and files may move between machines, and a run may be given more steps.
         changed = [
-            key for key in asked if asked[key] != found[key] and key != "steps" and not isinstance(asked[key], list)
+            key
+            for key in asked
+            if asked[key] != found[key] and key not in ("steps", "start_from") and not isinstance(asked[key], list)
         ]
         if changed:
             key = changed[0]
             raise InputError(f"{path.parent} holds a run with {key} {found[key]}, not {asked[key]}; use another --out")
-        weights: dict[str, torch.Tensor] = {}
+        weights: dict[str, dict[str, torch.Tensor]] = {owner: {} for owner in modules}
         moments: list[dict[int, dict[str, torch.Tensor]]] = [{} for _ in optimisers]
         for key, value in tensors.items():
             owner, *path_in_owner = key.split("/")
-            if owner == "network":
-                weights[path_in_owner[0]] = value
+            if owner in modules:
+                weights[owner][path_in_owner[0]] = value
             else:
                 moments[int(owner)].setdefault(int(path_in_owner[0]), {})[path_in_owner[1]] = value
-        network.load_state_dict(weights)
+        for owner, module in modules.items():
+            module.load_state_dict(weights[owner])
         for optimiser, state in zip(optimisers, moments, strict=True):
             optimiser.load_state_dict(optimiser.state_dict() | {"state": state})
         return saved.model_copy(update={"settings": self.settings})

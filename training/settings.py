@@ -15,6 +15,9 @@ class TrainingSettings(BaseModel):
     rir: list[Path] = []
     valid_speech: list[Path] = []
     valid_noise: list[Path] = []
+    start_from: Path | None = None
+    """A checkpoint, or a bundled name."""
+    open_share: float = Field(default=0.14, gt=0, le=1)
     steps: int = Field(default=15000, gt=0)
     batch_size: int = Field(default=16, gt=0, le=4096)
     seconds: float = Field(default=2.5, ge=0.5, le=30)

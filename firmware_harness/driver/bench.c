@@ -5,6 +5,7 @@
 #include "frame.h"
 #include "port.h"
 
+#define WORST_CASE 0x10000
 #define STACK_PAINT 0xA5C3E187u
 
 extern uint32_t stack_limit[];
@@ -33,6 +34,8 @@ void bench_main(void)
     firmware_init(&instance);
     int32_t width;
     for (port_read(&width, sizeof width); width >= 0; port_read(&width, sizeof width)) {
+        firmware_set_worst_case(&instance, width & WORST_CASE);
+        width &= ~WORST_CASE;
         firmware_set_width(&instance, width);
         for (int port = 0; port < INPUT_COUNT; port++) {
             port_read(firmware_input(&instance, port), input_bytes[width][port]);

@@ -11,8 +11,9 @@ EXPORT int host_bytes(void) { return (int)sizeof(firmware); }
 
 EXPORT void host_init(firmware *f) { firmware_init(f); }
 
-/* A frame's inputs follow one another in `inputs`, and so do its outputs in `outputs`. */
-EXPORT void host_run(firmware *f, int width, int frames, const char *inputs, char *outputs)
+/* A frame's inputs follow one another in `inputs`, and so do its outputs in `outputs`.
+ * Unless `watched` is null, it gets the network's own outputs likewise. */
+EXPORT void host_run(firmware *f, int width, int frames, const char *inputs, char *outputs, char *watched)
 {
     firmware_set_width(f, width);
     for (int frame = 0; frame < frames; frame++) {
@@ -22,6 +23,9 @@ EXPORT void host_run(firmware *f, int width, int frames, const char *inputs, cha
         firmware_step(f);
         for (int port = 0; port < OUTPUT_COUNT; outputs += output_bytes[width][port++]) {
             __builtin_memcpy(outputs, firmware_output(f, port), (unsigned)output_bytes[width][port]);
+        }
+        for (int port = 0; watched && port < WATCHED_COUNT; watched += watched_bytes[width][port++]) {
+            __builtin_memcpy(watched, stapes_network_output(firmware_network(f), port), (unsigned)watched_bytes[width][port]);
         }
     }
 }

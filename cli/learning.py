@@ -1,0 +1,100 @@
+"""The commands that learn from folders of speech and noise."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from .. import pipeline
+from .options import QUANTIZING, with_settings
+from .terminal import progress_bars, say, show
+
+if TYPE_CHECKING:
+    from ..pipeline.settings import Settings
+    from ..training.validation import Validation
+
+
+def _folders(what: str) -> Any:
+    return typer.Option(metavar="DIR", help=f"A folder of {what}. Repeat it for more; each gets an equal share.")
+
+
+def train(
+    speech: Annotated[list[Path], _folders("clean speech")],
+    noise: Annotated[list[Path], _folders("noise")],
+    architecture: Annotated[str, typer.Argument(help="The network to train.")] = "conv-fsenet",
+    rir: Annotated[list[Path] | None, _folders("room responses")] = None,
+    valid_speech: Annotated[
+        list[Path] | None, _folders("validation speech (default: 5% of the training files)")
+    ] = None,
+    valid_noise: Annotated[list[Path] | None, _folders("validation noise (default: 5% of the training files)")] = None,
+    out: Annotated[
+        Path | None, typer.Option(help="The run's folder. A run that is there goes on. [default: runs/ARCHITECTURE]")
+    ] = None,
+    start_from: Annotated[
+        str | None, typer.Option(metavar="MODEL", help="A bundled name or a checkpoint to fine-tune.")
+    ] = None,
+    open_share: Annotated[float | None, typer.Option(help="The share of gates to keep open. [default: 0.14]")] = None,
+    widths: Annotated[
+        list[float] | None, typer.Option("--width", metavar="W", help="[default: 1, 0.5 and 0.25]")
+    ] = None,
+    steps: Annotated[int | None, typer.Option(help="[default: 15000]")] = None,
+    batch_size: Annotated[int | None, typer.Option(help="[default: 16]")] = None,
+    seconds: Annotated[float | None, typer.Option(help="The length of an example. [default: 2.5]")] = None,
+    learning_rate: Annotated[float | None, typer.Option(help="[default: 0.002]")] = None,
+    validate_every: Annotated[int | None, typer.Option(help="[default: 1000]")] = None,
+    validation_clips: Annotated[int | None, typer.Option(help="[default: 48]")] = None,
+    seed: Annotated[int | None, typer.Option(help="[default: 0]")] = None,
+) -> None:
+    """Train a slimmable model, on a GPU if there is one.
+
+    Speech, noise and rooms are mixed on the fly.
+    """
+    flags = {name: value for name, value in locals().items() if value is not None}
+    from ..core.formats import parse_fields
+
+    spec_flags = {name: flags[name] for name in pipeline.ModelSpec.model_fields if name in flags}
+    training_flags = {name: flags[name] for name in pipeline.TrainingSettings.model_fields if name in flags}
+    spec = parse_fields(pipeline.ModelSpec, spec_flags, "the flags")
+    training = parse_fields(pipeline.TrainingSettings, training_flags, "the flags")
+
+    def report(validation: "Validation") -> None:
+        widths = (
+            f"width {width:g}: " + ", ".join(f"{name} {value:.3f}" for name, value in scores.items())
+            for width, scores in validation.scores.items()
+        )
+        say([f"step {validation.step}: validation loss {validation.loss:.4f}", *(f"  {line}" for line in widths)])
+
+    with progress_bars() as progress:
+        checkpoint = pipeline.train(spec, training, out or Path("runs", architecture), progress, report)
+    say([f"The best checkpoint is {checkpoint}."])
+
+
+@with_settings("widths", *QUANTIZING, default_model="conv-fsenet-dyncp")
+def probe(
+    settings: "Settings",
+    speech: Annotated[list[Path], typer.Option(metavar="DIR", help="Clean speech, with a folder for each speaker.")],
+    noise: Annotated[list[Path], typer.Option(metavar="DIR", help="Noise, with a folder for each category.")],
+    speakers: Annotated[Path | None, typer.Option(metavar="CSV", help="Columns speaker, gender and accent.")] = None,
+    noise_groups: Annotated[Path | None, typer.Option(metavar="CSV", help="Columns category and group.")] = None,
+    valid_speech: Annotated[
+        list[Path] | None, typer.Option(metavar="DIR", help="Speakers to score on. [default: a fifth of them]")
+    ] = None,
+    valid_noise: Annotated[
+        list[Path] | None, typer.Option(metavar="DIR", help="Noise to score on. [default: a fifth of the files]")
+    ] = None,
+    targets: Annotated[
+        list[str] | None, typer.Option("--target", help="One to fit; repeat it for more. [default: all]")
+    ] = None,
+    minutes: Annotated[float | None, typer.Option(help="The length of the labelled stream. [default: 24]")] = None,
+    out: Annotated[Path | None, typer.Option(help="[default: stapes-probes]")] = None,
+    seed: Annotated[int | None, typer.Option(help="[default: 0]")] = None,
+) -> None:
+    """Fit linear probes on a gated model's masks, for the firmware to compute."""
+    flags = {name: value for name, value in locals().items() if value is not None and name != "settings"}
+    from ..core.formats import parse_fields
+
+    asked = parse_fields(pipeline.ProbeSettings, flags, "the flags")
+    with progress_bars() as progress:
+        report = pipeline.probe(settings, asked, progress)
+    show(report.tables())
+    say([*report.summary(), f"Wrote {asked.out}. To compile the probes in, give deploy --probes {asked.out}."])

@@ -1,0 +1,46 @@
+"""One self-contained HTML page of tables, plots and audio."""
+
+import base64
+import io
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+import jinja2
+from matplotlib.figure import Figure
+
+from .tables import Table
+
+DOTS_PER_INCH = 110
+
+
+class Picture(NamedTuple):
+    title: str
+    png: bytes
+    caption: str = ""
+    sounds: Sequence[tuple[str, bytes]] = ()
+    """WAV files, with their labels."""
+
+    @classmethod
+    def of(cls, title: str, figure: Figure, caption: str = "", sounds: Sequence[tuple[str, bytes]] = ()) -> "Picture":
+        buffer = io.BytesIO()
+        figure.savefig(buffer, format="png", dpi=DOTS_PER_INCH, metadata={"Software": None})
+        return cls(title, buffer.getvalue(), caption, sounds)
+
+
+def new_figure(height: float) -> Figure:
+    return Figure((8.8, height), layout="constrained")
+
+
+def plain(text: str) -> str:
+    """A user's name, which matplotlib must not read as mathematics."""
+    return text.replace("$", r"\$")
+
+
+def render_page(
+    title: str, summary: Sequence[str], mood: Literal["good", "bad", "neutral"], sections: Sequence[Table | Picture]
+) -> str:
+    loader = jinja2.FileSystemLoader(Path(__file__).parent / "templates")
+    environment = jinja2.Environment(loader=loader, autoescape=True)
+    environment.filters["base64"] = lambda content: base64.b64encode(content).decode()
+    return environment.get_template("page.html.j2").render(title=title, summary=summary, mood=mood, sections=sections)
