@@ -1,5 +1,6 @@
 """Finding, reading and pairing audio files."""
 
+import io
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -81,6 +82,12 @@ def read_mono(path: Path, sample_rate: int, most_seconds: float = np.inf) -> np.
 def to_pcm(samples: np.ndarray, pcm_type: DTypeLike = np.int16) -> np.ndarray:
     full_scale = 2.0 ** (8 * np.dtype(pcm_type).itemsize - 1)
     return np.clip(np.rint(samples.astype(np.float64) * full_scale), -full_scale, full_scale - 1).astype(pcm_type)
+
+
+def wav_bytes(samples: np.ndarray, sample_rate: int) -> bytes:
+    buffer = io.BytesIO()
+    soundfile.write(buffer, to_pcm(samples), sample_rate, format="WAV")
+    return buffer.getvalue()
 
 
 def from_pcm(pcm: np.ndarray) -> np.ndarray:

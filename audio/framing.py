@@ -7,11 +7,16 @@ import numpy as np
 import scipy.fft
 from pydantic import BaseModel, ConfigDict, Field
 
-Window = Literal["sqrt-hann", "hann", "none"]
+Window = Literal["sqrt-hann", "hann", "none", "low-delay"]
+"""The last is Mauler and Martin's asymmetric pair: it analyses a whole frame, but synthesises only two hops."""
 Network = Callable[[np.ndarray], np.ndarray]
 """From frames of input to frames of output. It keeps its state between calls."""
 Enhancer = Callable[[np.ndarray], np.ndarray]
 """From (frames, samples) under the analysis window to the same, before the synthesis window."""
+
+
+def _hann(length: int) -> np.ndarray:
+    return 0.5 - 0.5 * np.cos(2 * np.pi * np.arange(length) / length)
 
 
 class Framing(BaseModel):
@@ -27,9 +32,19 @@ class Framing(BaseModel):
         return self.fft_size // 2 + 1
 
     @property
+    def history(self) -> int:
+        """The samples of a frame that came before its hop."""
+        return self.fft_size - self.hop
+
+    @property
     def delay(self) -> int:
         """Samples by which the output stream trails the input stream."""
-        return self.fft_size - self.hop
+        return self.hop if self.window == "low-delay" else self.history
+
+    @property
+    def unheard(self) -> int:
+        """The samples at a frame's start that synthesis leaves out."""
+        return self.history - self.delay
 
     @property
     def frame_seconds(self) -> float:
@@ -38,11 +53,12 @@ class Framing(BaseModel):
     @property
     def algorithmic_latency_ms(self) -> float:
         """The delay, plus the wait for one hop of input."""
-        return 1000 * self.fft_size / self.sample_rate
+        return 1000 * (self.delay + self.hop) / self.sample_rate
 
     def analysis_window(self) -> np.ndarray:
-        hann = 0.5 - 0.5 * np.cos(2 * np.pi * np.arange(self.fft_size) / self.fft_size)
-        return hann ** {"sqrt-hann": 0.5, "hann": 1, "none": 0}[self.window]
+        if self.window == "low-delay":
+            return np.sqrt(np.append(_hann(2 * self.history)[: self.history], _hann(2 * self.hop)[self.hop :]))
+        return _hann(self.fft_size) ** {"sqrt-hann": 0.5, "hann": 1, "none": 0}[self.window]
 
     def window_overlap(self) -> np.ndarray:
         """The sum of the squared windows that cover each sample of a hop."""
@@ -50,6 +66,8 @@ class Framing(BaseModel):
 
     def synthesis_window(self) -> np.ndarray:
         """Scaled so that overlap-add undoes the analysis, as `torch.istft` does."""
+        if self.window == "low-delay":
+            return np.pad(_hann(2 * self.hop), (self.unheard, 0)) / np.maximum(self.analysis_window(), 1e-9)
         return self.analysis_window() / np.resize(self.window_overlap(), self.fft_size)
 
     def frames(self, samples: np.ndarray) -> np.ndarray:
@@ -60,13 +78,22 @@ class Framing(BaseModel):
     def spectra(self, samples: np.ndarray) -> np.ndarray:
         return np.asarray(scipy.fft.rfft(self.frames(samples)))
 
+    def overlap_add(self, frames: np.ndarray) -> np.ndarray:
+        """From enhanced frames to samples, from the first one's first that is heard. Both ends are unfinished."""
+        heard, count = (frames * self.synthesis_window())[:, self.unheard :], len(frames) * self.hop
+        heard = np.pad(heard, ((0, 0), (0, -heard.shape[1] % self.hop)))
+        samples = np.zeros(count + self.delay + self.hop, np.float32)
+        for start in range(0, heard.shape[1], self.hop):
+            samples[start : start + count] += heard[:, start : start + self.hop].ravel()
+        return samples[: count + self.delay]
+
 
 class FloatFrameLoop:
     """The frame loop in floating point."""
 
     def __init__(self, framing: Framing, enhance: Enhancer) -> None:
         self._framing, self._enhance = framing, enhance
-        self._history = np.zeros(framing.delay, np.float32)
+        self._history = np.zeros(framing.history, np.float32)
         self._overlap = np.zeros(framing.delay, np.float32)
 
     def __call__(self, samples: np.ndarray) -> np.ndarray:
@@ -74,10 +101,7 @@ class FloatFrameLoop:
         framing, count = self._framing, len(samples)
         joined = np.concatenate([self._history, samples])
         self._history = joined[count:]
-        frames = self._enhance(framing.frames(joined)) * framing.synthesis_window()
-        frames = np.pad(frames, ((0, 0), (0, -framing.fft_size % framing.hop)))
-        output = np.concatenate([self._overlap, np.zeros(count + framing.hop, np.float32)])
-        for start in range(0, framing.fft_size, framing.hop):
-            output[start : start + count] += frames[:, start : start + framing.hop].ravel()
-        self._overlap = output[count : count + framing.delay]
+        output = framing.overlap_add(self._enhance(framing.frames(joined)))
+        output[: framing.delay] += self._overlap
+        self._overlap = output[count:]
         return output[:count]

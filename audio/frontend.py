@@ -97,6 +97,8 @@ class PlainFrontEnd(Framing):
             raise ValueError(
                 f"the frame (--fft) must be a multiple of {multiple}, from {2 * multiple} to {LARGEST_FRAME}"
             )
+        if self.window == "low-delay":
+            raise ValueError("the low-delay window is for models that Stapes trains")
         if self.io != "waveform" and 30**12 % self.fft_size:
             raise ValueError("the FFT size must have no prime factor but 2, 3 and 5")
         if self.hop % 8 or self.hop > self.fft_size:

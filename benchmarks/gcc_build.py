@@ -15,8 +15,7 @@ from stapes.firmware_harness.emulation import emulate
 from stapes.firmware_harness.image import Image, bench_sources
 from stapes.firmware_harness.profiling import profile_frame
 from stapes.firmware_harness.toolchain import write_sources
-from stapes.pipeline.measuring import DEMO_CLIP
-from stapes.pipeline.model import Model
+from stapes.pipeline.model import DEMO_CLIP, Model
 
 GCC = "arm-none-eabi-gcc"
 

@@ -17,8 +17,7 @@ from stapes.codegen.library import generate_library
 from stapes.export.onnx_file import open_session
 from stapes.export.onnx_writer import write_onnx
 from stapes.firmware_harness.host import HostFirmware, host_instruction_set
-from stapes.pipeline.measuring import DEMO_CLIP
-from stapes.pipeline.model import Model, Stored
+from stapes.pipeline.model import DEMO_CLIP, Model, Stored
 
 FRAMES = 200
 

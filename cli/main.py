@@ -10,8 +10,9 @@ import typer
 
 from .. import pipeline
 from ..core.errors import InputError, StapesError, ToolError
+from .gate import check
 from .learning import probe, train
-from .options import QUANTIZING, with_settings
+from .options import BUDGET, QUANTIZING, Dask, with_settings
 from .terminal import progress_bars, say, show
 
 if TYPE_CHECKING:
@@ -45,10 +46,10 @@ def _conclude(report: "Report", as_json: bool = False, with_layers: bool = False
 
 
 @app.command()
-@with_settings("device", "widths", "clean", "noisy", "out", "probes", *QUANTIZING)
-def deploy(settings: "Settings") -> None:
+@with_settings(*BUDGET, "widths", "clean", "noisy", "out", "name", "probes", *QUANTIZING)
+def deploy(settings: "Settings", dask: Dask = None) -> None:
     """The main job: every stage for every width, then a verdict."""
-    with progress_bars() as progress:
+    with pipeline.scoring_on(dask), progress_bars() as progress:
         report = pipeline.deploy(settings, progress)
     say([f"Wrote {settings.out}: the C library is in firmware/, and the report is report.html.", ""])
     _conclude(report)
@@ -75,18 +76,23 @@ def quantize(settings: "Settings") -> None:
 
 
 @app.command("compile")
-@with_settings("device", "widths", "out", "probes", *QUANTIZING)
+@with_settings("device", "widths", "out", "name", "probes", *QUANTIZING)
 def compile_firmware(settings: "Settings") -> None:
     """Quantize, then write the C library for the device's core."""
     _write_stage("compile_firmware", settings)
 
 
 @app.command()
-@with_settings("device", "widths", "clean", "noisy", "probes", *QUANTIZING)
+@with_settings(*BUDGET, "widths", "clean", "noisy", "probes", *QUANTIZING)
 def profile(
     settings: "Settings",
     function: Annotated[
         str | None, typer.Option(help="Take MODEL as an ELF file, and profile one call of this function.")
+    ] = None,
+    port: Annotated[str | None, typer.Option(help="Also time the board on this serial port.")] = None,
+    baud: Annotated[int, typer.Option(min=300, help="That port's speed.")] = 115_200,
+    ethos_u55: Annotated[
+        int | None, typer.Option(metavar="MACS", help="Add Vela's estimate for an NPU of 32, 64, 128 or 256.")
     ] = None,
     as_json: Json = False,
 ) -> None:
@@ -95,12 +101,12 @@ def profile(
         if Path(settings.model).suffix.lower() in (".elf", ".axf"):
             raise InputError(f"say which function of {settings.model} to profile, with --function")
         with progress_bars() as progress:
-            report = pipeline.profile(settings, progress)
+            report = pipeline.profile(settings, progress, port=port, baud=baud, ethos_u55=ethos_u55)
         _conclude(report, as_json, with_layers=True)
         return
     from ..pipeline.tables import function_table
 
-    call = pipeline.profile_elf(Path(settings.model), function, settings.device)
+    call = pipeline.profile_elf(Path(settings.model), function, settings.budget)
     if as_json:
         print(call.model_dump_json(indent=2))
     else:
@@ -121,7 +127,7 @@ def run(
 
 
 @app.command()
-@with_settings("width", "probes", *QUANTIZING, needs_model=True)
+@with_settings("width", "clock_mhz", "cpu_share", "probes", *QUANTIZING, needs_model=True)
 def enhance(
     settings: "Settings",
     source: Annotated[Path, typer.Argument(metavar="IN", help="An audio file, or a folder of them.")],
@@ -130,20 +136,29 @@ def enhance(
         Runtime, typer.Option(help="The firmware gives what the device plays, bit for bit.")
     ] = Runtime.firmware,
     probes_csv: Annotated[Path | None, typer.Option(help="Write the probes' values for each frame here.")] = None,
+    device: Annotated[
+        str | None, typer.Option(help="Play it in real time on this device: late frames drop out.")
+    ] = None,
 ) -> None:
     """Enhance a file or a folder. Names, length and timing are kept."""
+    dropouts: list[tuple[int, int]] = []
+    settings = settings.model_copy(update={"device": device or settings.device})
+    count = (lambda _path, late, frames: dropouts.append((late, frames))) if device else None
     with progress_bars() as progress:
-        written = pipeline.enhance(settings, source, target, runtime.value, progress, probes_csv)
+        written = pipeline.enhance(settings, source, target, runtime.value, progress, probes_csv, count)
+    if dropouts:
+        late, frames = map(sum, zip(*dropouts, strict=True))
+        say([f"{late} of {frames} frames would be late on {device}, by the estimate, and drop out."])
     say([f"Wrote {written[0]}." if len(written) == 1 else f"Wrote {len(written)} files in {target}."])
 
 
 @app.command()
 @with_settings("clean", "noisy", "widths", *QUANTIZING)
-def evaluate(settings: "Settings", as_json: Json = False) -> None:
+def evaluate(settings: "Settings", as_json: Json = False, dask: Dask = None) -> None:
     """Score PESQ, ESTOI, SI-SDR and SI-SIR, float beside quantized."""
     from ..pipeline.tables import quality_table
 
-    with progress_bars() as progress:
+    with pipeline.scoring_on(dask), progress_bars() as progress:
         evaluation = pipeline.evaluate(settings, progress)
     if as_json:
         print(evaluation.model_dump_json(indent=2))
@@ -151,6 +166,7 @@ def evaluate(settings: "Settings", as_json: Json = False) -> None:
         show([quality_table(evaluation)])
 
 
+app.command()(check)
 app.command()(train)
 app.command()(probe)
 
@@ -158,7 +174,7 @@ app.command()(probe)
 @app.command()
 def devices() -> None:
     """List the device profiles."""
-    from ..pipeline.tables import device_table
+    from ..pipeline.table import device_table
 
     show([device_table(pipeline.all_devices())])
 

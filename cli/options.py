@@ -19,6 +19,16 @@ def _option(kind: Any, text: str, *flags: str, metavar: str | None = None) -> An
 
 OPTIONS = {
     "device": _option(str, "A part, a bare core or a TOML file. [default: stm32h743]"),
+    "clock_mhz": _option(
+        str, "Its clock, such as 64 or 64MHz. [default: the part's]", "--clock-mhz", "--clock", metavar="MHZ"
+    ),
+    **{
+        f"{name.lower()}_share": _option(
+            str, f"The enhancer's share of its {name}, such as 0.5 or 50%. [default: the part's]", metavar="SHARE"
+        )
+        for name in ("CPU", "RAM", "flash")
+    },
+    "name": _option(str, "What the C library's files and symbols begin with. [default: stapes]"),
     "widths": _option(list[float], "A width to keep; repeat it for more. [default: all]", "--width", metavar="W"),
     "width": _option(float, "[default: the widest]"),
     "clean": _option(Path, "Clean references, for scoring only."),
@@ -39,8 +49,10 @@ OPTIONS = {
     "states": _option(list[str], "A state whose ports cannot be told by name or shape.", "--state", metavar="IN=OUT"),
     "config": _option(Path, "Settings, which flags override. [default: stapes.toml]"),
 }
+BUDGET = ("device", "clock_mhz", "cpu_share", "ram_share", "flash_share")
 FRONT_END = ("io", "fft", "hop", "window", "rate", "second_stage", "states")
 QUANTIZING = ("calib", "precision", "tolerance_db", "fine_tune", "max_open")
+Dask = Annotated[str | None, typer.Option(metavar="ADDRESS", help="Score on the Dask cluster of this scheduler.")]
 
 
 def with_settings(

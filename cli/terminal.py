@@ -15,9 +15,9 @@ from rich.text import Text
 from ..core.progress import Progress
 
 if TYPE_CHECKING:
-    from ..pipeline.tables import Table
+    from ..pipeline.table import Table
 
-VERDICT_STYLES = {"fits": "green", "marginal": "yellow", "over": "red"}
+VERDICT_STYLES = {"fits": "green", "marginal": "yellow", "over": "red", "worse": "red"}
 PIPED_WIDTH = 160
 
 

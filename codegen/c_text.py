@@ -137,9 +137,9 @@ class Code:
 
 
 @functools.cache
-def _templates() -> jinja2.Environment:
+def _templates(folder: Path) -> jinja2.Environment:
     environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(Path(__file__).parent / "templates"),
+        loader=jinja2.FileSystemLoader(folder),
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
@@ -150,5 +150,5 @@ def _templates() -> jinja2.Environment:
     return environment
 
 
-def render(template: str, **values: Any) -> str:
-    return _templates().get_template(f"{template}.j2").render(values)
+def render(template: str, folder: Path = Path(__file__).parent / "templates", **values: Any) -> str:
+    return _templates(folder).get_template(f"{template}.j2").render(values)

@@ -13,7 +13,7 @@ from .front_end import integer_front_end
 from .network import Network
 from .probes import constant_names
 
-NAME = "stapes"
+DEFAULT_NAME = "stapes"
 
 
 @dataclass(frozen=True)
@@ -21,6 +21,8 @@ class Library:
     files: dict[str, str]
     network: Network
     front_end: AnyFrontEnd | None
+    name: str
+    probes: Probes | None
     # Which of the frame loop's two entries a harness should drive.
     pcm_bits: Literal[16, 32] = 16
 
@@ -28,8 +30,8 @@ class Library:
     def entry(self) -> str:
         """The function that runs one frame."""
         if self.front_end is None:
-            return f"{NAME}_network_step"
-        return f"{NAME}_process" + "_32" * (self.pcm_bits == 32)
+            return f"{self.name}_network_step"
+        return f"{self.name}_process" + "_32" * (self.pcm_bits == 32)
 
 
 def generate_library(
@@ -37,21 +39,25 @@ def generate_library(
     front_end: AnyFrontEnd | None,
     instruction_set: InstructionSet,
     probes: Probes | None = None,
+    name: str = DEFAULT_NAME,
 ) -> Library:
-    """`graphs` holds the quantized widths by name, widest first."""
+    """`graphs` holds the quantized widths by name, widest first. `name` begins every file's and symbol's name."""
     network = Network(graphs, instruction_set, front_end.stages if front_end else 1, probes)
-    values = {"name": NAME, "network": network, "instruction_set": instruction_set}
+    values = {"name": name, "network": network, "instruction_set": instruction_set}
     values["probes"] = list(zip(constant_names(probes), probes.outputs, strict=True)) if probes else []
-    templates = {f"{NAME}_{part}": part for part in ("network.h", "network.c", "weights.h", "kernels.h", "lanes.h")}
+    templates = {f"{name}_{part}": part for part in ("network.h", "network.c", "weights.h", "kernels.h", "lanes.h")}
     if network.has_reals:
-        templates[f"{NAME}_reals.h"] = "reals.h"
+        templates[f"{name}_reals.h"] = "reals.h"
     if front_end is not None:
         widest = next(iter(graphs.values()))
         values["front"] = integer_front_end(front_end, widest.plain_inputs, widest.stage_outputs)
         templates |= {
-            f"{NAME}.h": "api.h",
-            f"{NAME}.c": "frame_loop.c",
-            f"{NAME}_fft.h": "fft.h",
-            f"{NAME}_tables.h": "tables.h",
+            f"{name}.h": "api.h",
+            f"{name}.c": "frame_loop.c",
+            f"{name}_blocks.h": "blocks.h",
+            f"{name}_fft.h": "fft.h",
+            f"{name}_tables.h": "tables.h",
         }
-    return Library({file: render(template, **values) for file, template in templates.items()}, network, front_end)
+    return Library(
+        {file: render(template, **values) for file, template in templates.items()}, network, front_end, name, probes
+    )

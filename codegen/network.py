@@ -56,6 +56,7 @@ class CompiledLayer:
     macs: int
     output_bytes: int
     scratch_bytes: int
+    state_bytes: int
     constant_bytes: int
 
 
@@ -162,8 +163,10 @@ class Network:
             ops, macs = tuple(node.op for node in step.nodes), node_macs(step.head)
         definition = Definition(tuple(function.parameters()), str(function.code))
         output_bytes = sum(tensor.nbytes for tensor in function.outputs)
+        windows = {operand[0] for operand in function.inputs if not isinstance(operand, Tensor)}
+        state_bytes = sum(window.nbytes for window in windows)
         layer = CompiledLayer(
-            name, ops, function.name, macs, output_bytes, function.scratch_bytes, function.constant_bytes
+            name, ops, function.name, macs, output_bytes, function.scratch_bytes, state_bytes, function.constant_bytes
         )
         if definition not in self.definitions:
             self.definitions[definition] = replace(layer, function=self.shared.unique(function.name))

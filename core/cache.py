@@ -9,6 +9,8 @@ from pathlib import Path
 
 import platformdirs
 
+SOURCE_SUFFIXES = (".py", ".j2", ".c", ".h", ".ld", ".flac")
+
 
 def cache_root() -> Path:
     return Path(os.environ.get("STAPES_CACHE") or platformdirs.user_cache_dir("stapes")).absolute()
@@ -39,5 +41,7 @@ def cached_folder(kind: str, key: Iterable[bytes | str], fill: Callable[[Path], 
 def source_digest(*folders: str) -> bytes:
     """Identifies the code in these folders of Stapes, so that no result outlives the code that made it."""
     package = Path(__file__).parent.parent
-    sources = sorted(path for folder in folders for path in (package / folder).glob("*.py"))
+    sources = sorted(
+        path for folder in folders for path in (package / folder).rglob("*") if path.suffix in SOURCE_SUFFIXES
+    )
     return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).digest()

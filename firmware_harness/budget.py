@@ -10,7 +10,7 @@ Verdict = Literal["fits", "marginal", "over"]
 
 
 class Limit(BaseModel):
-    name: Literal["time", "ram", "flash", "latency"]
+    name: Literal["time", "ram", "flash", "latency", "end-to-end latency"]
     unit: str
     used: float
     allowed: float
@@ -58,13 +58,21 @@ def memory_limits(device: Device, ram_bytes: int, code_bytes: int, constant_byte
     ]
 
 
-def time_limits(device: Device, cycles: int, frame_seconds: float, latency_ms: float) -> list[Limit]:
+def time_limits(device: Device, cycles: int, hop_ms: float, error: float) -> list[Limit]:
+    used = device.milliseconds(cycles)
+    return (
+        []
+        if used is None
+        else [Limit(name="time", unit="ms", used=used, allowed=hop_ms * device.cpu_share, error=error)]
+    )
+
+
+def latency_limits(device: Device, algorithmic_ms: float, end_to_end_ms: float) -> list[Limit]:
     limits = []
-    if (used := device.milliseconds(cycles)) is not None:
-        allowed = 1000 * frame_seconds * device.cpu_share
-        limits.append(Limit(name="time", unit="ms", used=used, allowed=allowed, error=device.processor.cycle_error))
     if device.latency_ms is not None:
-        limits.append(Limit(name="latency", unit="ms", used=latency_ms, allowed=device.latency_ms))
+        limits.append(Limit(name="latency", unit="ms", used=algorithmic_ms, allowed=device.latency_ms))
+    if device.end_to_end_ms is not None:
+        limits.append(Limit(name="end-to-end latency", unit="ms", used=end_to_end_ms, allowed=device.end_to_end_ms))
     return limits
 
 

@@ -2,12 +2,13 @@
 
 import math
 from pathlib import Path
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ByteSize, ConfigDict, Field, field_validator, model_validator
 
 from ..core.errors import InputError, unknown_name
 from ..core.formats import parse_fields, read_toml
+from ..core.units import Fraction, Megahertz
 from .cores import CORES, Core
 
 PARTS_FOLDER = Path(__file__).parent / "parts"
@@ -39,13 +40,15 @@ class Device(BaseModel):
     name: str
     core: str
     source: str = ""
-    clock_mhz: float | None = Field(default=None, gt=0, le=10_000)
+    clock_mhz: Megahertz | None = None
     ram: ByteSize | None = Field(default=None, gt=0)
     flash: ByteSize | None = Field(default=None, gt=0)
-    cpu_share: float = Field(default=0.8, gt=0, le=1)
-    ram_share: float = Field(default=0.5, gt=0, le=1)
-    flash_share: float = Field(default=0.8, gt=0, le=1)
+    cpu_share: Fraction = 0.8
+    ram_share: Fraction = 0.5
+    flash_share: Fraction = 0.8
     latency_ms: float | None = Field(default=None, gt=0)
+    end_to_end_ms: float | None = Field(default=None, gt=0)
+    converter_ms: float = Field(default=0, ge=0)
     memory: Memory | None = None
 
     @field_validator("core")
@@ -65,6 +68,21 @@ class Device(BaseModel):
     @property
     def processor(self) -> Core:
         return CORES[self.core]
+
+    def adjusted(self, clock_mhz: float | None, **shares: float | None) -> "Device":
+        """With whatever is not None. Flash keeps its own speed, so its wait states follow the clock."""
+        changes: dict[str, Any] = {name: share for name, share in shares.items() if share is not None}
+        if self.core == "host" and (changes or clock_mhz):
+            raise InputError("the host has no budget, so it takes no clock or shares")
+        if changes and ((self.ram is None and changes.keys() != {"cpu_share"}) or not (self.clock_mhz or clock_mhz)):
+            raise InputError(f"{self.name} is a bare core, with nothing to take a share of; name a part or a TOML file")
+        if clock_mhz is not None:
+            memory = self.memory if self.clock_mhz else Memory(wait_states=0)
+            if memory is not None and memory.wait_states and self.clock_mhz:
+                waits = math.ceil((memory.wait_states + 1) * clock_mhz / self.clock_mhz) - 1
+                memory = memory.model_copy(update={"wait_states": waits})
+            changes |= {"clock_mhz": clock_mhz, "memory": memory}
+        return self.model_copy(update=changes)
 
     def milliseconds(self, cycles: int) -> float | None:
         return None if self.clock_mhz is None else cycles / self.clock_mhz / 1000

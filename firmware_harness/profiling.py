@@ -7,6 +7,7 @@ import numpy as np
 
 from ..codegen.network import CompiledLayer
 from ..core.errors import InputError
+from .cycles.analytic import on_dsp
 from .cycles.estimate import Costs, estimate
 from .cycles.pipeline import PIPELINES
 from .cycles.trace import Trace
@@ -29,6 +30,8 @@ FRONT_END_STAGES = {
     "front_scale": "mask",
     "front_samples": "samples to and from the network",
     "front_overlap_add": "overlap-add",
+    "front_keep_dry": "attenuation limit and bypass",
+    "front_mix": "attenuation limit and bypass",
     "stapes_process": "PCM in and out",
 }
 CALLS = "calls between layers"
@@ -40,7 +43,9 @@ def _wants_reads(device: Device) -> bool:
 
 
 def _costs(program: Program, trace: Trace, device: Device) -> Costs:
-    return estimate(program, trace, PIPELINES[device.core], device.flash_timing)
+    return estimate(
+        program, trace, PIPELINES["rv32imc" if device.processor.peak_macs else device.core], device.flash_timing
+    )
 
 
 def _shares(costs: Costs, owners: Iterable[str | CompiledLayer]) -> list[Share]:
@@ -73,13 +78,14 @@ def profile_frame(image: Image, width: int, inputs: np.ndarray, device: Device) 
             owners.append(owners[-1])
         else:
             owners.append(next((stage for start, stage in FRONT_END_STAGES.items() if name.startswith(start)), CALLS))
-    return sorted(_shares(_costs(image.program, trace, device), owners), key=lambda share: share.name == CALLS)
+    shares = sorted(_shares(_costs(image.program, trace, device), owners), key=lambda share: share.name == CALLS)
+    return [on_dsp(share, image.core.peak_macs) for share in shares] if image.core.peak_macs else shares
 
 
 def profile_function(program: Program, name: str, device: Device) -> tuple[list[Share], bool]:
     """One call in anyone's firmware, by function, and whether the program itself made the call."""
     core, function = device.processor, program.function(name)
-    if core.runner == "host" or core.is_arm != program.is_arm:
+    if core.runner == "host" or core.peak_macs or core.is_arm != program.is_arm:
         raise InputError(
             f"{program.path} is for {'Arm' if program.is_arm else 'RISC-V'}, so it cannot run on {device.name}"
         )

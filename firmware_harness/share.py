@@ -14,4 +14,5 @@ class Share(BaseModel):
     macs: int = 0
     output_bytes: int = 0
     scratch_bytes: int = 0
+    state_bytes: int = 0
     constant_bytes: int = 0

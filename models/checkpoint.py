@@ -1,6 +1,8 @@
 """Checkpoints: a safetensors file whose metadata says how to rebuild the network. Loading runs no code."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -9,7 +11,7 @@ import safetensors.torch
 import torch
 from pydantic import BaseModel, ConfigDict, Field
 
-from ..audio.frontend import FrontEnd
+from ..audio.frontend import FrontEnd, LevelTracker
 from ..core.atomic import write_file
 from ..core.errors import InputError, unknown_name
 from ..core.formats import parse_json
@@ -17,7 +19,19 @@ from .conv_fsenet import ConvFSENet
 from .dyncp import DynCPConvFSENet
 
 METADATA_KEY = "stapes"
-ARCHITECTURES = {"conv-fsenet": ConvFSENet, "conv-fsenet-dyncp": DynCPConvFSENet}
+ARCHITECTURES: dict[str, Callable[..., torch.nn.Module]] = {
+    "conv-fsenet": ConvFSENet,
+    "conv-fsenet-dyncp": DynCPConvFSENet,
+    "hearing-aid": partial(
+        ConvFSENet, channels=48, inner_channels=128, stacks=1, blocks_per_stack=5, dilation_growth=3
+    ),
+}
+# Eight times the frames, so the level moves an eighth as far in each.
+OWN_FRONT_ENDS = {
+    "hearing-aid": FrontEnd(
+        fft_size=256, hop=32, window="low-delay", level=LevelTracker(attack=1 / 64, release=1 / 1024)
+    )
+}
 
 Width = Annotated[float, Field(gt=0, le=1)]
 
@@ -29,7 +43,7 @@ class ModelSpec(BaseModel):
     architecture: str = "conv-fsenet"
     sizes: dict[str, Annotated[int, Field(gt=0, le=4096)]] = {}
     widths: tuple[Width, ...] = Field(default=(1.0, 0.5, 0.25), min_length=1)
-    front_end: FrontEnd = FrontEnd()
+    front_end: FrontEnd = Field(default_factory=lambda given: OWN_FRONT_ENDS.get(given["architecture"], FrontEnd()))
 
     def build(self) -> torch.nn.Module:
         if self.architecture not in ARCHITECTURES:

@@ -59,12 +59,13 @@ class ConvFSENet(nn.Module):
         stacks: int = 3,
         blocks_per_stack: int = 3,
         kernel: int = 3,
+        dilation_growth: int = 2,
         block: Callable[[int, int, int, int], nn.Module] = ResidualBlock,
     ) -> None:
         super().__init__()
         self.front = nn.Linear(bins, channels)
         self.blocks = nn.ModuleList(
-            block(channels, inner_channels, kernel, 2**depth)
+            block(channels, inner_channels, kernel, dilation_growth**depth)
             for _ in range(stacks)
             for depth in range(blocks_per_stack)
         )

@@ -12,6 +12,8 @@ if TYPE_CHECKING:
     from ..training.loop import train as train
     from ..training.probes.settings import ProbeSettings as ProbeSettings
     from ..training.settings import TrainingSettings as TrainingSettings
+    from .checking import check as check
+    from .cluster import scoring_on as scoring_on
     from .enhancing import enhance as enhance
     from .measuring import profile as profile
     from .measuring import profile_elf as profile_elf
@@ -33,6 +35,8 @@ _HOMES = {
     "ProbeSettings": "..training.probes.settings",
     "probe": ".probing",
     "Settings": ".settings",
+    "check": ".checking",
+    "scoring_on": ".cluster",
     "enhance": ".enhancing",
     "evaluate": ".scoring",
     **dict.fromkeys(("profile", "profile_elf"), ".measuring"),

@@ -11,8 +11,11 @@ from ..audio.streaming import FrameLoop, enhance_file, was_written_by_stapes
 from ..core.errors import InputError
 from ..core.progress import Progress, silent
 from ..firmware_harness.host import Watcher
+from ..firmware_harness.real_time import DoubleBuffer
 from .model import Model, float_loops
 from .probe_log import probe_log
+from .real_time import real_time_stream
+from .report import VariantReport
 from .settings import Settings
 
 Runtime = Literal["firmware", "float"]
@@ -25,13 +28,26 @@ def enhance(
     runtime: Runtime = "firmware",
     progress: Progress = silent,
     probes_csv: Path | None = None,
+    on_dropouts: Callable[[Path, int, int], object] | None = None,
 ) -> list[Path]:
-    """At the widest chosen width. Names, rate, channels, length and timing are kept. Returns the audio written."""
+    """At the widest chosen width. Names, rate, channels, length and timing are kept. Returns the audio written.
+
+    With `on_dropouts`, the settings' device sets the pace: a frame that it would finish late is silent. That is called
+    with each output, its late frames and all its frames.
+    """
     model, jobs = Model(settings, progress), _jobs(source, target)
     front_end = model.required_front_end(model.int8s if runtime == "firmware" else model.required_floats)
     in_float = None if runtime == "firmware" else float_loops(model.floats[0].path)
-    logging = nullcontext()
+    logging, paced = nullcontext(), None
+    if on_dropouts is not None:
+        from .measuring import measure, ready_device
+
+        if in_float or (device := ready_device(settings)).clock_mhz is None:
+            raise InputError("playing in real time needs the firmware, and a part or a --clock-mhz")
+        paced = measure(model, device, progress).variants[0]
     if probes_csv is not None:
+        if on_dropouts is not None:
+            raise InputError("--probes-csv needs every frame, so it does not go with --device")
         if in_float or model.probes is None:
             raise InputError("--probes-csv needs the firmware of a model that has probes; `stapes probe` fits them")
         if probes_csv.resolve() in map(Path.resolve, (*jobs, *jobs.values())):
@@ -41,15 +57,34 @@ def enhance(
         for done, (noisy, enhanced) in enumerate(jobs.items()):
             progress("enhance", done, len(jobs))
             name = noisy.relative_to(source).as_posix() if source.is_dir() else noisy.name
-            new_loop = in_float or _firmware_loops(model, noisy, log.watchers(name) if log else itertools.repeat(None))
-            enhance_file(noisy, enhanced, new_loop, front_end)
+            watchers, buffers = log.watchers(name) if log else itertools.repeat(None), list[DoubleBuffer]()
+            enhance_file(
+                noisy, enhanced, in_float or _firmware_loops(model, noisy, watchers, paced, buffers), front_end
+            )
+            if on_dropouts is not None:
+                on_dropouts(enhanced, sum(each.dropped for each in buffers), sum(each.frames for each in buffers))
     progress("enhance", len(jobs), len(jobs))
     return list(jobs.values())
 
 
-def _firmware_loops(model: Model, noisy: Path, watchers: Iterator[Watcher | None]) -> Callable[[], FrameLoop]:
+def _firmware_loops(
+    model: Model,
+    noisy: Path,
+    watchers: Iterator[Watcher | None],
+    paced: VariantReport | None,
+    buffers: list[DoubleBuffer],
+) -> Callable[[], FrameLoop]:
+    """Each loop that is `paced` adds its buffer to `buffers`."""
     firmware = model.host_32 if has_over_16_bits(noisy) else model.host
-    return lambda: firmware.stream(0, next(watchers))
+
+    def new_loop() -> FrameLoop:
+        if paced is None:
+            return firmware.stream(0, next(watchers))
+        stream = real_time_stream(model, firmware, 0, paced)
+        buffers.append(stream.buffer)
+        return stream
+
+    return new_loop
 
 
 def _jobs(source: Path, target: Path) -> dict[Path, Path]:

@@ -1,6 +1,7 @@
 """Resolves what the user named into float and quantized widths, exporting and quantizing only when asked."""
 
 import importlib.metadata
+import zlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -13,7 +14,7 @@ from ..audio.files import find_audio
 from ..audio.frontend import AnyFrontEnd
 from ..audio.streaming import FrameLoop
 from ..codegen import InstructionSet
-from ..codegen.library import Library, generate_library
+from ..codegen.library import DEFAULT_NAME, Library, generate_library
 from ..core.cache import cached_folder, source_digest
 from ..core.errors import InputError
 from ..core.formats import parse_json, read_text
@@ -32,6 +33,7 @@ from .locating import has_suffix, is_output_folder, locate, own_probes
 from .settings import Settings
 
 BUNDLED_AUDIO = Path(audio.__file__).parent / "bundled"
+DEMO_CLIP = BUNDLED_AUDIO / "demo" / "noisy" / "water.flac"
 FORCED_TYPES = {"int8": "int8", "int16x8": "int16"}
 FRONT_END_FLAGS = "--io, --fft, --hop and --window"
 
@@ -116,7 +118,13 @@ class Model:
         """Its name and its files. The user's own matters only where gates make the cost depend on it."""
         if self._settings.noisy is not None and masks_of(self.int8s[0].variant.graph):
             return str(self._settings.noisy), find_audio(self._settings.noisy)
-        return "the bundled demo audio", [BUNDLED_AUDIO / "demo" / "noisy" / "water.flac"]
+        return "the bundled demo audio", [DEMO_CLIP]
+
+    @property
+    def identities(self) -> list[int]:
+        """By which a board says which widths it holds."""
+        probes = self.probes.model_dump_json().encode() if self.probes else b""
+        return [zlib.crc32(each.path.read_bytes() + probes) for each in self.int8s]
 
     @cached_property
     def host(self) -> HostFirmware:
@@ -127,9 +135,11 @@ class Model:
         """The same, through the entry for audio of over 16 bits."""
         return HostFirmware(replace(self._host_library, pcm_bits=32))
 
-    def library(self, instruction_set: InstructionSet, widths: Sequence[Stored] = ()) -> Library:
+    def library(
+        self, instruction_set: InstructionSet, widths: Sequence[Stored] = (), name: str = DEFAULT_NAME
+    ) -> Library:
         graphs = {each.variant.name: each.variant.graph for each in widths or self.int8s}
-        return generate_library(graphs, self.front_end, instruction_set, self.probes)
+        return generate_library(graphs, self.front_end, instruction_set, self.probes, name)
 
     @cached_property
     def _host_library(self) -> Library:

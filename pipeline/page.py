@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 import jinja2
 from matplotlib.figure import Figure
 
-from .tables import Table
+from .table import Table
 
 DOTS_PER_INCH = 110
 

@@ -12,7 +12,7 @@ from ..training.probes.labels import Target
 from ..training.probes.sources import Fold
 from ..training.probes.stream import Stream
 from .page import Picture, new_figure, plain, render_page
-from .tables import Table
+from .table import Table
 
 REPORT_FILES = ("report.json", "report.html", "coefficients.png", "predictions.png")
 PLOTTED_SECONDS = 30

@@ -126,7 +126,7 @@ class _Study:
         scores = {
             "trivial": {name: self.score(width, name, trivial(each, self._is_fitted)) for name, each in targets.items()}
         }
-        sizes, errors = {"trivial": 0}, {"trivial": 0.5}
+        sizes, errors = {"trivial": 0}, dict[str, float | None](trivial=0.5)
         for done, (label, features) in enumerate(self._feature_sets(stored, dynamic)):
             progress("compare features", done, len(masks) + 5)
             fits = {name: fit(features, target, self._is_fitted) for name, target in targets.items()}

@@ -1,11 +1,14 @@
 """The results of `deploy`, `profile` and `evaluate`, as they are written to JSON."""
 
+import statistics
 from typing import Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, computed_field
 
 from ..export.precision_report import PrecisionReport
-from ..firmware_harness.budget import Limit, Verdict
+from ..firmware_harness.budget import Limit, Verdict, overall
+from ..firmware_harness.ethos import EthosEstimate
+from ..firmware_harness.real_time import Load
 from ..firmware_harness.share import Share
 
 Quality = dict[str, float | None]
@@ -23,6 +26,10 @@ class Evaluation(BaseModel):
     """By metric, the clips that it could not score. They are left out of every one of its means."""
     furthest_from_float: dict[str, dict[str, float]] = {}
     """By width, the clips whose firmware output is least like the float one, worst first: their SI-SDR against it."""
+    least_improved: dict[str, dict[str, float]] = {}
+    """By width, the clips whose SI-SDR the firmware raises least, worst first: that gain."""
+    typical: dict[str, dict[str, float]] = {}
+    """By width, the clip with the median gain."""
 
 
 class Memory(BaseModel):
@@ -33,11 +40,30 @@ class Memory(BaseModel):
 
     ram_bytes: int
     flash_bytes: int | None
+    limits: list[Limit] = []
+
+    @computed_field
+    @property
+    def verdict(self) -> Verdict | None:
+        return overall(self.limits)
 
 
 class ImageReport(Memory):
-    verdict: Verdict | None = None
-    limits: list[Limit] = []
+    """The one build that holds every width."""
+
+
+class MemoryMap(BaseModel):
+    ram: dict[str, int]
+    flash: dict[str, int]
+
+
+class BoardTime(BaseModel):
+    """Measured by a board's own counter, in the worst case, on frames that matched the golden vectors."""
+
+    frames: int
+    cycles_per_frame: int
+    mean_cycles_per_frame: int
+    ms_per_frame: float | None
 
 
 class Gating(BaseModel):
@@ -47,7 +73,7 @@ class Gating(BaseModel):
     live: int
     """Those that are not fixed shut."""
     most_open: int
-    mean_open: float
+    open_by_frame: list[int]
     mean_macs_per_frame: int
 
 
@@ -59,8 +85,6 @@ class VariantReport(Memory):
 
     name: str
     width: float
-    verdict: Verdict | None = None
-    limits: list[Limit] = []
     macs_per_frame: int
     frames: int
     instructions_per_frame: int | None = None
@@ -70,11 +94,32 @@ class VariantReport(Memory):
     cycles_per_frame: int | None = None
     estimated_ms_per_frame: float | None = None
     measured_host_ms_per_frame: float | None = None
+    board: BoardTime | None = None
+    ethos_u55: EthosEstimate | None = None
+    hop_ms: float | None = None
+    dropped_frames: int | None = None
     algorithmic_latency_ms: float | None = None
+    measured_latency_ms: float | None = None
+    end_to_end_latency_ms: float | None = None
+    memory_map: MemoryMap | None = None
     layers: list[Share] = []
     precision: PrecisionReport | None = None
     quality: dict[str, Quality] = {}
     files: dict[str, str] = {}
+
+    @property
+    def deadline(self) -> Limit | None:
+        return next((limit for limit in self.limits if limit.name == "time"), None)
+
+    def load(self) -> Load:
+        """With gates, along the straight line from the mean frame to the worst."""
+        assert self.deadline is not None
+        worst = self.deadline.used / self.deadline.allowed
+        if not (self.gating and self.instructions_per_frame and self.mean_instructions_per_frame):
+            return lambda _opened: worst
+        most, mean = self.gating.most_open, statistics.fmean(self.gating.open_by_frame)
+        saving = (1 - self.mean_instructions_per_frame / self.instructions_per_frame) / max(most - mean, 1)
+        return lambda opened: worst * (1 - saving * (most - opened))
 
 
 class CycleBasis(BaseModel):
@@ -83,6 +128,8 @@ class CycleBasis(BaseModel):
     is_estimate: Literal[True] = True
     error: float
     placement: str
+    is_analytic: bool = False
+    """Whether they come from a formula, with memory sizes from a stand-in core."""
 
 
 class Report(BaseModel):
@@ -90,13 +137,18 @@ class Report(BaseModel):
     model: str
     device: str
     core: str
+    clock_mhz: float | None = None
     audio: str | None = None
     """What the frames that were run came from."""
     cycles: CycleBasis | None
     image: ImageReport
     variants: list[VariantReport]
-    widest_that_fits: str | None = None
     evaluation: Evaluation | None = None
+
+    @computed_field
+    @property
+    def widest_that_fits(self) -> str | None:
+        return next((each.name for each in self.variants if each.verdict == "fits"), None)
 
     @property
     def fails(self) -> bool:
@@ -116,6 +168,11 @@ class Report(BaseModel):
             lines.append("Only memory is judged: without a front end there is no deadline.")
         lines += [
             f"{each.name}: {limit}." for each in self.variants for limit in each.limits if limit.verdict != "fits"
+        ]
+        lines += [
+            f"{each.name}: {each.dropped_frames} of {each.frames} frames would be late, and drop out."
+            for each in self.variants
+            if each.dropped_frames
         ]
         if not self.fails:
             advice = "Use --width to leave widths out."

@@ -1,13 +1,15 @@
 """What the commands are asked to do: `stapes.toml`, overridden by flags."""
 
+import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 from ..core.errors import InputError
 from ..core.formats import parse_fields, read_toml
-from ..firmware_harness.devices import DEFAULT_DEVICE
+from ..core.units import Fraction, Megahertz
+from ..firmware_harness.devices import DEFAULT_DEVICE, Device, find_device
 from .folder import holds_int8
 
 if TYPE_CHECKING:
@@ -35,6 +37,12 @@ def _pairs(given: Any) -> Any:
     return dict([part.strip() for part in str(each).split("=", 1)] for each in given)
 
 
+def _c_name(name: str) -> str:
+    if not re.fullmatch("[a-z][a-z0-9_]{0,31}", name):
+        raise ValueError("use up to 32 lower-case letters, digits and underscores, starting with a letter")
+    return name
+
+
 States = Annotated[dict[str, str], BeforeValidator(_pairs)]
 
 
@@ -46,12 +54,18 @@ class Settings(BaseModel):
     format: Literal[1] = 1
     model: NameOrPath = DEFAULT_MODEL
     device: NameOrPath = DEFAULT_DEVICE
+    clock_mhz: Megahertz | None = None
+    cpu_share: Fraction | None = None
+    ram_share: Fraction | None = None
+    flash_share: Fraction | None = None
     widths: Widths = ()
     """None given means all that the model has."""
     calib: Path | None = None
     clean: Path | None = None
     noisy: Path | None = None
     out: Path = Path("stapes-out")
+    name: Annotated[str, AfterValidator(_c_name)] | None = None
+    """What the C library's files and symbols begin with."""
 
     # The front end of a model that carries none.
     io: Literal["complex", "mask", "waveform"] | None = None
@@ -92,6 +106,12 @@ class Settings(BaseModel):
         fields = {"io": self.io, "fft_size": self.fft, "hop": self.hop, "window": self.window}
         fields |= {"sample_rate": 16000 if self.rate is None else self.rate, "stages": 2 if self.second_stage else 1}
         return parse_fields(PlainFrontEnd, fields, "the front end")
+
+    @property
+    def budget(self) -> Device:
+        """The device, with the clock and the shares that are set here."""
+        shares = {name: getattr(self, name) for name in ("cpu_share", "ram_share", "flash_share")}
+        return find_device(str(self.device)).adjusted(self.clock_mhz, **shares)
 
     @property
     def asks_to_quantize(self) -> bool:

@@ -1,27 +1,26 @@
 """The main job, and its shorter forms that stop after a stage. Each writes one output folder."""
 
-import io
 from pathlib import Path
 
-import soundfile
-
-from ..audio.files import read_mono, to_pcm
-from ..audio.streaming import enhance_samples
+from ..audio.files import to_pcm
+from ..codegen import InstructionSet
+from ..codegen.library import DEFAULT_NAME
 from ..core.errors import InputError
 from ..core.progress import Progress, silent
 from ..export.tflite_writer import write_tflite
 from ..export.variant import Variant
-from ..firmware_harness.devices import Device, find_device
+from ..firmware_harness.package import package, self_test
 from ..graph.passes import part_for
 from .folder import PROBES_FILE, check_free, write_folder
+from .listening import report_clips, sample_files
 from .measuring import measure, ready_device
-from .model import Model, Stored, float_loops
+from .model import Model, Stored
 from .report import Report
 from .scoring import noisy_folder, score_model, scoring_pairs
 from .settings import Settings
+from .stimulus import demo_frames, stimulus
 
 Files = dict[str, bytes | str]
-SAMPLE_SECONDS = 10
 
 
 def export(settings: Settings, progress: Progress = silent) -> Path:
@@ -40,8 +39,8 @@ def quantize(settings: Settings, progress: Progress = silent) -> Path:
 
 def compile_firmware(settings: Settings, progress: Progress = silent) -> Path:
     """As `quantize`, and the C library, tuned for the device's core."""
-    device = find_device(str(settings.device))
-    write_folder(settings.out, _compiled_files(_open(settings, progress), device))
+    instruction_set = settings.budget.processor.instruction_set
+    write_folder(settings.out, _compiled_files(_open(settings, progress), instruction_set, settings.name))
     return settings.out
 
 
@@ -49,16 +48,15 @@ def deploy(settings: Settings, progress: Progress = silent) -> Report:
     """Every stage for every width, then a verdict on the device and scores on the audio."""
     device, pairs, model = ready_device(settings), scoring_pairs(settings), _open(settings, progress)
     check_free(settings.out, ["report.json", "report.html"])
-    files = _compiled_files(model, device)
+    files = _compiled_files(model, device.processor.instruction_set, settings.name)
     check_free(settings.out, files)
     if settings.noisy is not None:
         model.required_front_end(model.int8s)
-    report = measure(model, device, progress)
+    report, clips = measure(model, device, progress), []
     if model.front_end is not None:
         report.evaluation = score_model(model, pairs, settings, progress)
-        files |= _sample_files(model, pairs[0].noisy)
-        for clip in list(report.evaluation.furthest_from_float.get(model.int8s[0].variant.name, ()))[:1]:
-            files |= _sample_files(model, noisy_folder(settings) / clip, "furthest_", with_float=True)
+        files |= sample_files(model, report, pairs[0].noisy, noisy_folder(settings))
+        clips += report_clips(model, report, report.evaluation, noisy_folder(settings))
     for variant in report.variants:
         variant.quality = report.evaluation.variants[variant.name] if report.evaluation else {}
         names = {
@@ -71,7 +69,7 @@ def deploy(settings: Settings, progress: Progress = silent) -> Report:
 
     write_folder(
         settings.out,
-        files | {"report.json": report.model_dump_json(indent=2) + "\n", "report.html": report_html(report)},
+        files | {"report.json": report.model_dump_json(indent=2) + "\n", "report.html": report_html(report, clips)},
     )
     return report
 
@@ -112,22 +110,8 @@ def _quantized_files(model: Model) -> Files:
     return _model_files(model.floats + model.int8s) | probes
 
 
-def _compiled_files(model: Model, device: Device) -> Files:
-    library = model.library(device.processor.instruction_set)
-    return _quantized_files(model) | {f"firmware/{name}": text for name, text in library.files.items()}
-
-
-def _sample_files(model: Model, noisy: Path, prefix: str = "", with_float: bool = False) -> Files:
-    """One clip to listen to, before and after each width of the firmware."""
-    front_end, firmware = model.required_front_end(model.int8s), model.host
-    clips = {"noisy": read_mono(noisy, front_end.sample_rate, SAMPLE_SECONDS)}
-    for index, stored in enumerate(model.int8s):
-        clips[stored.variant.name] = enhance_samples(clips["noisy"], firmware.stream(index), front_end)
-    if with_float:
-        clips["float"] = enhance_samples(clips["noisy"], float_loops(model.floats[0].path)(), front_end)
-    files: Files = {}
-    for name, samples in clips.items():
-        buffer = io.BytesIO()
-        soundfile.write(buffer, to_pcm(samples), front_end.sample_rate, format="WAV")
-        files[f"audio/{prefix}{name}.wav"] = buffer.getvalue()
-    return files
+def _compiled_files(model: Model, instruction_set: InstructionSet, name: str | None) -> Files:
+    library = model.library(instruction_set, name=name or DEFAULT_NAME)
+    frames = to_pcm(demo_frames(model.front_end)) if model.front_end else stimulus(model, 0)
+    files = package(library, self_test(model.host, frames, model.front_end is not None), model.identities)
+    return _quantized_files(model) | {f"firmware/{path}": text for path, text in files.items()}

@@ -1,26 +1,18 @@
-"""Reports as tables of text, which the terminal and the HTML page both show."""
+"""Reports as tables of text."""
 
 from collections import Counter
-from typing import NamedTuple
 
 import numpy as np
 
 from ..core.errors import some_of
 from ..export.precision_report import OVERLOAD_FRAMES, PrecisionReport
-from ..firmware_harness.devices import Device
 from ..firmware_harness.share import Share
-from .report import CycleBasis, Evaluation, FunctionReport, Report
+from .report import CycleBasis, Evaluation, FunctionReport, Report, VariantReport
+from .table import Table
 
 WORST_LAYERS = 5
 SPARKS, SPARKLINE_LENGTH = "▁▂▃▄▅▆▇█", 50
 METRIC_TITLES = {"pesq": ("PESQ", 3), "estoi": ("ESTOI", 3), "si_sdr": ("SI-SDR dB", 2), "si_sir": ("SI-SIR dB", 2)}
-
-
-class Table(NamedTuple):
-    title: str
-    columns: list[str]
-    rows: list[list[str]]
-    notes: list[str]
 
 
 def _number(value: float | None, digits: int = 0) -> str:
@@ -28,7 +20,17 @@ def _number(value: float | None, digits: int = 0) -> str:
 
 
 def _cycle_note(basis: CycleBasis) -> str:
+    if basis.is_analytic:
+        return (
+            f"This DSP has no open simulator. Cycles and ms are analytic estimates (±{basis.error:.0%}, unchecked), "
+            "with a vendor's dot product. RAM and flash are an RV32 build's."
+        )
     return f"Cycles and ms are estimates (±{basis.error:.0%}), with {basis.placement}. The rest is counted."
+
+
+def _figure(variant: VariantReport, path: str) -> float | None:
+    owner, _, field = path.rpartition(".")
+    return getattr(getattr(variant, owner) if owner else variant, field, None)
 
 
 def cost_table(report: Report) -> Table:
@@ -40,23 +42,37 @@ def cost_table(report: Report) -> Table:
         ("instructions, mean", "mean_instructions_per_frame", 0),
         ("cycles (estimate)", "cycles_per_frame", 0),
         ("ms (estimate)", "estimated_ms_per_frame", 2),
+        ("cycles, worst (measured on the board)", "board.cycles_per_frame", 0),
+        ("ms, worst (measured on the board)", "board.ms_per_frame", 2),
+        (f"late frames, of {report.variants[0].frames}", "dropped_frames", 0),
         ("ms, mean (measured here)", "measured_host_ms_per_frame", 4),
         ("RAM, bytes", "ram_bytes", 0),
         ("flash, bytes", "flash_bytes", 0),
         ("algorithmic latency, ms", "algorithmic_latency_ms", 1),
+        ("the same, measured through the firmware", "measured_latency_ms", 1),
+        ("end-to-end latency, ms", "end_to_end_latency_ms", 1),
+        ("Ethos-U55 cycles (Vela's estimate)", "ethos_u55.cycles", 0),
+        ("Ethos-U55 ms (Vela's estimate)", "ethos_u55.ms", 2),
+        ("operators that Vela leaves to the CPU", "ethos_u55.cpu_operators", 0),
     ):
-        values = [getattr(each, field) for each in report.variants]
+        values = [_figure(each, field) for each in report.variants]
         if any(value is not None for value in values):
             rows.append([label, *(_number(value, digits) for value in values)])
     notes = [_cycle_note(report.cycles)] if report.cycles else []
     if gatings := [each.gating for each in report.variants if each.gating]:
         rows[1][0] = "MACs, worst"
         rows.insert(2, ["MACs, mean", *(_number(each.mean_macs_per_frame) for each in gatings)])
-        rows.insert(1, ["open gates, mean", *(_number(each.mean_open) for each in gatings)])
+        rows.insert(1, ["open gates, mean", *(_number(float(np.mean(each.open_by_frame))) for each in gatings)])
         notes.append(
             f"Of {gatings[0].gates:,} gates, {gatings[0].gates - gatings[0].live:,} are fixed shut. The worst frame, "
             f"and so the verdict, has {gatings[0].most_open:,} open: no audio can open more."
         )
+    if board := report.variants[0].board:
+        notes.append(
+            f"The board matched the golden vectors on {board.frames} frames a width. Its time decides the verdict."
+        )
+    if ethos := report.variants[0].ethos_u55:
+        notes.append(f"Ethos-U55 figures are for the network's NPU operators alone: {ethos.basis}.")
     if budget := [
         f"{limit.label} {_number(limit.allowed, 1 if limit.unit == 'ms' else 0)} {limit.unit}"
         for limit in report.variants[0].limits
@@ -118,13 +134,17 @@ def layer_table(title: str, shares: list[Share]) -> Table:
         "cycles\n(est.)": [share.cycles for share in shares],
         "of them\nwaits": [share.wait_cycles for share in shares],
         "MACs": [share.macs for share in shares],
-        "RAM": [share.output_bytes + share.scratch_bytes for share in shares],
+        "RAM": [share.output_bytes + share.scratch_bytes + share.state_bytes for share in shares],
         "flash": [share.constant_bytes for share in shares],
     }
     shown = {column: figures for column, figures in columns.items() if any(figures)}
     names = [f"{share.name[-24:]} ({'+'.join(share.ops)})" if share.ops else share.name for share in shares]
     rows = [[name, *(_number(each or None) for each in row)] for name, *row in zip(names, *shown.values(), strict=True)]
-    notes = ["RAM is a layer's outputs and scratch, and flash its constants, in bytes."] if "RAM" in shown else []
+    notes = (
+        ["RAM is a layer's outputs, scratch and delay line, and flash its constants, in bytes."]
+        if "RAM" in shown
+        else []
+    )
     return Table(title, ["", *shown], rows, notes)
 
 
@@ -191,21 +211,3 @@ def function_table(report: FunctionReport) -> Table:
     if not report.called_by_program:
         table.notes.append("The program did not get to this call, so it was made directly, with zeros for arguments.")
     return table
-
-
-def device_table(devices: list[Device]) -> Table:
-    def kibibytes(size: int | None, share: float) -> str:
-        return "-" if size is None else f"{size * share / 1024:,.0f} of {size / 1024:,.0f}"
-
-    rows = [
-        [
-            device.name,
-            device.core,
-            "-" if device.clock_mhz is None else f"{device.clock_mhz * device.cpu_share:g} of {device.clock_mhz:g}",
-            kibibytes(device.ram, device.ram_share),
-            kibibytes(device.flash, device.flash_share),
-        ]
-        for device in devices
-    ]
-    notes = ["Each figure is the enhancer's share of the part. A bare core has no budget."]
-    return Table("Devices", ["device", "core", "MHz", "RAM, KiB", "flash, KiB"], rows, notes)

@@ -162,17 +162,16 @@ def _guards(graph: Graph) -> Iterator[Node]:
 
 
 def _averaging_for_gates(graph: Graph) -> Iterator[Node]:
-    """What updates a state that only gates read. In 8 bits a slow average would stall, unseen by the study."""
+    """What follows a state that only gates read. In 8 bits a slow average would stall, unseen by the study."""
     if not (masks := masks_of(graph)):
         return
     steps = {mask.step for mask in masks}
     heard = part_for(replace(graph, nodes=[node for node in graph.nodes if node not in steps]), graph.stage_outputs)
-    for past, new in set(graph.states) - set(heard.states):
-        reached = {past}
-        for node in part_for(replace(graph, states=[]), [new]).nodes:
-            if not reached.isdisjoint(node.inputs):
-                reached.add(node.output)
-                yield node
+    reached = {state.input for state in set(graph.states) - set(heard.states)}
+    for node in graph.nodes:
+        if node.op not in (*WEIGHT_CHANNEL_AXIS, "step") and not reached.isdisjoint(node.inputs):
+            reached.add(node.output)
+            yield node
 
 
 def _feeds_itself(graph: Graph, past: Tensor, new: Tensor) -> bool:

@@ -36,14 +36,14 @@ int main(void)
     firmware_init(f);
     for (;;) {
         for (int port = 0; port < INPUT_COUNT; port++) {
-            if (!fread(firmware_input(f, port), (size_t)input_bytes[0][port], 1, stdin)) {
+            if (!fread(firmware_input(f, port), (size_t)input_bytes(0, port), 1, stdin)) {
                 free(f);
                 return 0;
             }
         }
         firmware_step(f);
         for (int port = 0; port < OUTPUT_COUNT; port++) {
-            fwrite(firmware_output(f, port), (size_t)output_bytes[0][port], 1, stdout);
+            fwrite(firmware_output(f, port), (size_t)output_bytes(0, port), 1, stdout);
         }
     }
 }

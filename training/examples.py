@@ -3,11 +3,13 @@
 from typing import NamedTuple
 
 import numpy as np
+import scipy.fft
 import scipy.signal
 
 from ..audio.frontend import FrontEnd
 from ..audio.mixing import SPEECH_RMS, amplitude, energy, scale_to_snr
 from .corpus import Corpus
+from .losses import listening_framing
 
 SNR_RANGE_DB = (-2.0, 22.0)
 NEARLY_CLEAN_SNR_DB = (25.0, 60.0)
@@ -38,15 +40,16 @@ class ExampleMixer:
         seconds: float,
         seed: int,
     ) -> None:
-        self._front_end, self._speech, self._noise, self._rooms = front_end, speech, noise, rooms
+        self._front_end, self._framing = front_end, (framing := listening_framing(front_end))
+        self._speech, self._noise, self._rooms = speech, noise, rooms
         self._batch_size, self._seed = batch_size, seed
-        self._length = round(seconds / front_end.frame_seconds) * front_end.hop + front_end.delay
-        hertz = np.linspace(0, front_end.sample_rate / 2, front_end.bins)
+        self._length = round(seconds / framing.frame_seconds) * framing.hop + framing.history
+        hertz = np.linspace(0, framing.sample_rate / 2, framing.bins)
         self._octaves = np.log2((hertz + 40) / 1000)
         rng = np.random.default_rng(seed)
         self._babble = Corpus([[self._make_babble(rng) for _ in range(BABBLE_CLIPS)]])
         self._white = Corpus([[rng.standard_normal(32 * self._length, np.float32)]])
-        self._hiss = front_end.spectra(self._white.clips[0])
+        self._hiss = framing.spectra(self._white.clips[0])
 
     def __getitem__(self, index: int) -> Batch:
         rng = np.random.default_rng([self._seed, index])
@@ -66,7 +69,13 @@ class ExampleMixer:
         # The rounding noise of quiet 16-bit input, or a microphone's own hiss.
         start = rng.integers(len(self._hiss) - len(noisy))
         noisy += self._hiss[start : start + len(noisy)] * (SPEECH_RMS * amplitude(rng.uniform(-80, -38)))
-        return speech, noisy
+        return self._reframed(speech), self._reframed(noisy)
+
+    def _reframed(self, spectra: np.ndarray) -> np.ndarray:
+        if self._framing is self._front_end:
+            return spectra
+        samples = self._framing.overlap_add(np.asarray(scipy.fft.irfft(spectra)))
+        return self._front_end.spectra(samples[self._framing.delay : -self._framing.delay])
 
     def _speech_spectra(self, rng: np.random.Generator) -> np.ndarray:
         speed = rng.uniform(0.88, 1.14) if rng.random() < 0.5 else 1.0
@@ -77,7 +86,7 @@ class ExampleMixer:
             # Read speech has few pauses, but a stream usually opens with noise alone.
             pause = rng.integers(self._length // 4)
             samples *= np.clip((np.arange(self._length, dtype=np.float32) - pause) / 400, 0, 1)
-        spectra = self._front_end.spectra(samples)
+        spectra = self._framing.spectra(samples)
         shaped = spectra * self._equaliser(rng, tilt=rng.uniform(-1.5, 1.5), ripple=3.0)
         return scale_to_snr(shaped, spectra, 0.0)
 
@@ -92,7 +101,7 @@ class ExampleMixer:
             samples, tilt = self._babble.crop(rng, self._length), rng.uniform(-3, 1.5)
         else:
             samples, tilt = self._white.crop(rng, self._length), rng.uniform(-9, 0)
-        spectra = self._front_end.spectra(samples)
+        spectra = self._framing.spectra(samples)
         spectra *= self._equaliser(rng, tilt, ripple=5.0)
         if rng.random() < 0.3:
             spectra *= _smooth_gains(rng, np.arange(len(spectra)), rng.integers(2, 12), 3.0)[:, None]

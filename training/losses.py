@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from ..audio.framing import Framing
 from ..audio.frontend import FrontEnd
 from ..audio.mixing import amplitude
 
@@ -73,7 +74,7 @@ class BarkBands(nn.Module):
     threshold: Tensor
     speech_band: Tensor
 
-    def __init__(self, front_end: FrontEnd) -> None:
+    def __init__(self, front_end: Framing) -> None:
         super().__init__()
         hertz = np.linspace(0, front_end.sample_rate / 2, front_end.bins)
         bark = 7 * np.arcsinh(hertz / 650)
@@ -134,6 +135,11 @@ def _over_time(disturbance: Tensor) -> Tensor:
     return worst.mean(dim=-1).sqrt()
 
 
+def listening_framing(front_end: Framing) -> Framing:
+    """That in which audio is mixed and judged. A low-delay one has too few bins and too many frames for either."""
+    return Framing(sample_rate=front_end.sample_rate) if front_end.unheard else front_end
+
+
 class EnhancementLoss(nn.Module):
     """Scores masks for one batch, on a fresh STFT of the waveform that they produce."""
 
@@ -142,9 +148,9 @@ class EnhancementLoss(nn.Module):
 
     def __init__(self, front_end: FrontEnd) -> None:
         super().__init__()
-        self.front_end = front_end
-        self.bands = BarkBands(front_end)
-        self.register_buffer("analysis", torch.tensor(front_end.analysis_window(), dtype=torch.float32))
+        self.front_end, self.listening = front_end, listening_framing(front_end)
+        self.bands = BarkBands(self.listening)
+        self.register_buffer("analysis", torch.tensor(self.listening.analysis_window(), dtype=torch.float32))
         self.register_buffer("synthesis", torch.tensor(front_end.synthesis_window(), dtype=torch.float32))
 
     def forward(self, masks: list[Tensor], noisy: Tensor, clean: Tensor) -> Tensor:
@@ -162,10 +168,11 @@ class EnhancementLoss(nn.Module):
         return torch.stack(losses)
 
     def _reanalyse(self, spectra: Tensor) -> Spectra:
-        size, hop = self.front_end.fft_size, self.front_end.hop
-        overlaps = size // hop
-        pieces = (torch.fft.irfft(spectra) * self.synthesis).unflatten(-1, (overlaps, hop)).unbind(-2)
-        whole = spectra.shape[1] - overlaps + 1
-        hops = torch.stack([piece.narrow(1, overlaps - 1 - age, whole) for age, piece in enumerate(pieces)]).sum(0)
-        frames = torch.cat([hops.narrow(1, at, whole - overlaps + 1) for at in range(overlaps)], dim=-1)
+        hop, unheard = self.front_end.hop, self.front_end.unheard
+        pieces = (
+            (torch.fft.irfft(spectra)[..., unheard:] * self.synthesis[unheard:]).unflatten(-1, (-1, hop)).unbind(-2)
+        )
+        whole = spectra.shape[1] - len(pieces) + 1
+        hops = torch.stack([piece.narrow(1, len(pieces) - 1 - age, whole) for age, piece in enumerate(pieces)]).sum(0)
+        frames = hops.flatten(1).unfold(1, self.listening.fft_size, self.listening.hop)
         return Spectra.of(torch.fft.rfft(frames * self.analysis))

@@ -38,11 +38,11 @@ void bench_main(void)
         width &= ~WORST_CASE;
         firmware_set_width(&instance, width);
         for (int port = 0; port < INPUT_COUNT; port++) {
-            port_read(firmware_input(&instance, port), input_bytes[width][port]);
+            port_read(firmware_input(&instance, port), input_bytes(width, port));
         }
         uint32_t ticks = timed_step(&stack_at_call);
         for (int port = 0; port < OUTPUT_COUNT; port++) {
-            port_write(firmware_output(&instance, port), output_bytes[width][port]);
+            port_write(firmware_output(&instance, port), output_bytes(width, port));
         }
         port_write(&ticks, sizeof ticks);
     }

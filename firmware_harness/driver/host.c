@@ -17,15 +17,15 @@ EXPORT void host_run(firmware *f, int width, int frames, const char *inputs, cha
 {
     firmware_set_width(f, width);
     for (int frame = 0; frame < frames; frame++) {
-        for (int port = 0; port < INPUT_COUNT; inputs += input_bytes[width][port++]) {
-            __builtin_memcpy(firmware_input(f, port), inputs, (unsigned)input_bytes[width][port]);
+        for (int port = 0; port < INPUT_COUNT; inputs += input_bytes(width, port++)) {
+            __builtin_memcpy(firmware_input(f, port), inputs, (unsigned)input_bytes(width, port));
         }
         firmware_step(f);
-        for (int port = 0; port < OUTPUT_COUNT; outputs += output_bytes[width][port++]) {
-            __builtin_memcpy(outputs, firmware_output(f, port), (unsigned)output_bytes[width][port]);
+        for (int port = 0; port < OUTPUT_COUNT; outputs += output_bytes(width, port++)) {
+            __builtin_memcpy(outputs, firmware_output(f, port), (unsigned)output_bytes(width, port));
         }
-        for (int port = 0; watched && port < WATCHED_COUNT; watched += watched_bytes[width][port++]) {
-            __builtin_memcpy(watched, stapes_network_output(firmware_network(f), port), (unsigned)watched_bytes[width][port]);
+        for (int port = 0; watched && port < WATCHED_COUNT; watched += watched_bytes(width, port++)) {
+            __builtin_memcpy(watched, firmware_watched(f, port), (unsigned)watched_bytes(width, port));
         }
     }
 }

@@ -42,7 +42,7 @@ def input_targets(stream: Stream, wanted: list[str]) -> Targets:
     targets: Targets = {"voice": Target(is_voice.astype(float), ("absent", "present"))}
     targets |= {name: _category(stream, name, is_voice | (name == "noise")) for name in ("gender", "accent", "noise")}
     if "f0" in wanted:
-        centres = np.arange(stream.scene_frames) * framing.hop + framing.fft_size // 2 - framing.delay
+        centres = np.arange(stream.scene_frames) * framing.hop + framing.fft_size // 2 - framing.history
         scenes = np.split(stream.clean, len(stream.scenes))
         hertz = np.concatenate([pitch(scene, centres, framing.sample_rate) for scene in scenes])
         targets["f0"] = _number(stream, hertz, is_voice, "Hz")

@@ -45,7 +45,7 @@ class Stream:
 
     def frames(self, samples: np.ndarray) -> np.ndarray:
         """As the frame loop sees them, hop by hop."""
-        return self.framing.frames(np.pad(samples, (self.framing.delay, 0)))
+        return self.framing.frames(np.pad(samples, (self.framing.history, 0)))
 
 
 def build_stream(
