@@ -36,11 +36,12 @@ def fft_instructions(report: Report) -> int:
 
 
 def enhancer_counts() -> dict[str, int | None]:
-    reports = {core: profiled("conv-fsenet", core) for core in ENHANCER_CORES}
+    runs = [("conv-fsenet", core) for core in ENHANCER_CORES]
+    runs += [("conv-fsenet-dyncp", core) for core in PEER_CORES] + [("hearing-aid", "cortex-m33")]
     return {
-        f"conv-fsenet {variant.name} on {core}": variant.instructions_per_frame
-        for core, report in reports.items()
-        for variant in report.variants
+        f"{model} {variant.name} on {core}": variant.instructions_per_frame
+        for model, core in runs
+        for variant in profiled(model, core).variants
     }
 
 

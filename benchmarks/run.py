@@ -14,6 +14,8 @@ import json
 from pathlib import Path
 
 import costs
+import devices
+import gating
 import gcc_build
 import other_quantizers
 import own_models
@@ -25,6 +27,12 @@ SECTIONS = {
     "gcc": gcc_build.gcc_table,
     "peers": costs.peer_table,
     "quality": quality.quality_table,
+    "dyncp": gating.saving_table,
+    "caps": gating.cap_table,
+    "probes": gating.probe_table,
+    "hearing-aid": devices.hearing_aid_table,
+    "devices": devices.device_table,
+    "ethos": devices.ethos_table,
     "own": own_models.deployment_table,
     "drift": own_models.drift_table,
     "quantizers": other_quantizers.comparison_table,

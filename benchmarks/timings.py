@@ -67,6 +67,7 @@ def host_table(shared: Path) -> list[list[str]]:
 def command_table(shared: Path) -> list[list[str]]:
     """Each command twice, starting from an empty cache."""
     test, (speech, rate) = shared.absolute() / "audio" / "test", soundfile.read(DEMO_CLIP, dtype="int16")
+    pairs = "--clean", test / "clean", "--noisy", test / "noisy"
     commands = {
         "deploy": ["deploy"],
         "devices": ["devices"],
@@ -79,14 +80,14 @@ def command_table(shared: Path) -> list[list[str]]:
         "export gtcrn.onnx": ["export", shared.absolute() / "models/gtcrn/gtcrn.onnx", "--out", "converted"],
         "enhance stapes-out (3 s of audio)": ["enhance", "stapes-out", DEMO_CLIP, "short.wav"],
         "enhance stapes-out (one hour)": ["enhance", "stapes-out", "hour.wav", "long.wav"],
-        "evaluate stapes-out (412 pairs)": [
-            "evaluate",
-            "stapes-out",
-            "--clean",
-            test / "clean",
-            "--noisy",
-            test / "noisy",
+        "enhance conv-fsenet-dyncp --probes-csv (one hour)": [
+            "enhance",
+            "conv-fsenet-dyncp",
+            "hour.wav",
+            "long.wav",
+            "--probes-csv=long.csv",
         ],
+        "check stapes-out --update (412 pairs)": ["check", "stapes-out", "--baseline=base.json", "--update", *pairs],
     }
     table = [["seconds", "first run", "repeat"]]
     with tempfile.TemporaryDirectory() as folder:

@@ -85,23 +85,16 @@ def build_models(factory: Factory, front_end: PlainFrontEnd | None, stage: int) 
 def _described(
     origin: str, module: torch.nn.Module, example: tuple[torch.Tensor, ...], port: Shape | None
 ) -> TorchModel:
-    if len(example) > 1 or (example and port is None):
+    if len(example) > 1 or (example and (port is None or example[0].numel() == math.prod(port))):
         return TorchModel(origin, module, example)
     if port is None:
         raise InputError(
             f"{origin} gives no example input, so it needs a front end: give --io, --fft, --hop and --window"
         )
     if example:
-        layouts = [(tuple(example[0].shape), axis) for axis in range(example[0].ndim)]
-        layouts = [
-            (_with_length(shape, axis, shape[axis] * math.prod(port) // math.prod(shape)), axis)
-            for shape, axis in layouts
-        ]
-        layouts = [
-            (shape, axis) for shape, axis in layouts if sorted(each for each in shape if each != 1) == sorted(port)
-        ]
-        if example[0].numel() == math.prod(port):
-            layouts = []
+        shape, frames = tuple(example[0].shape), example[0].numel() / math.prod(port)
+        cut = [((*shape[:axis], round(length / frames), *shape[axis + 1 :]), axis) for axis, length in enumerate(shape)]
+        layouts = [(own, axis) for own, axis in cut if sorted(each for each in own if each != 1) == sorted(port)]
     else:
         orders = [("time", *port), (*port, "time"), (1, "time", *port), (1, *port, "time")]
         if len(port) == 2:
@@ -117,10 +110,6 @@ def _described(
             "frames, or for a streaming step one frame and each state"
         )
     return fitting[0]
-
-
-def _with_length(shape: Shape, axis: int, length: int) -> Shape:
-    return *shape[:axis], length, *shape[axis + 1 :]
 
 
 def _keeps_shape(model: TorchModel) -> bool:

@@ -30,13 +30,16 @@ class ResidualBlock(nn.Module):
     def inner(self, x: Tensor, width: float) -> Tensor:
         kept = math.ceil(width * self.expand.out_features)
         inner = functional.relu(functional.linear(x, self.expand.weight[:kept], self.expand.bias[:kept]))
-        inner = functional.conv2d(
-            functional.pad(inner, (0, 0, self.history, 0)).transpose(1, 2).unsqueeze(2),
-            self.depthwise.weight[:kept],
-            cast(Tensor, self.depthwise.bias)[:kept],
-            dilation=(1, self.dilation),
-            groups=kept,
-        )
+        taps, bias = self.depthwise.weight[:kept], cast(Tensor, self.depthwise.bias)[:kept]
+        if self.training:
+            # With the frames in rows of one dilation each, no convolution is dilated. A CPU trains that far faster.
+            rows = functional.pad(inner, (0, 0, self.history, -x.shape[1] % self.dilation)).unflatten(
+                1, (-1, self.dilation)
+            )
+            rows = functional.conv2d(rows.permute(0, 3, 1, 2), taps.mT, bias, groups=kept)
+            return functional.relu(rows.permute(0, 2, 3, 1).flatten(1, 2)[:, : x.shape[1]])
+        inner = functional.pad(inner, (0, 0, self.history, 0)).transpose(1, 2).unsqueeze(2)
+        inner = functional.conv2d(inner, taps, bias, dilation=(1, self.dilation), groups=kept)
         return functional.relu(inner.squeeze(2).transpose(1, 2))
 
     def forward(self, x: Tensor, width: float) -> Tensor:

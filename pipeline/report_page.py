@@ -78,13 +78,14 @@ def _quality_against_cost(report: Report) -> Iterator[Picture]:
             axes.annotate(
                 each.name, (cost, each.quality["int8"][metric]), (6, -10), textcoords="offset points", fontsize=8
             )
-        axes.axhline(unprocessed[metric], color="0.5", linestyle=":", label="unprocessed")
+        axes.margins(y=0.2)
         _draw_budget(axes, widths[0], limit)
         axes.set(xlabel=label, xlim=(0, 1.15 * axes.get_xlim()[1]))
         axes.xaxis.set_major_formatter(EngFormatter() if max(costs) > 1000 else "{x:g}")
     row[0].set_ylabel(METRIC_TITLES[metric][0])
     figure.legend(*row[1].get_legend_handles_labels(), loc="outside upper center", ncols=4, frameon=False)
-    yield Picture.of("Quality against cost", figure, "A width fits if it lies left of the budget in every panel.")
+    caption = f"Unprocessed, the audio scores {unprocessed[metric]:.2f}. To fit, a width must lie left of every budget."
+    yield Picture.of("Quality against cost", figure, caption)
 
 
 def _frame_time(report: Report) -> Iterator[Picture]:

@@ -1,5 +1,6 @@
 import os
 import shutil
+import subprocess
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +15,7 @@ from tflite_builder import Tflm
 
 SHARED = Path(__file__).parents[2] / "shared"
 SMALL_FRONT_END = {"fft": 64, "hop": 32, "window": "hann"}
+STRICT = ["-std=c99", "-Wall", "-Wextra", "-Wpedantic", "-Wshadow", "-Wconversion", "-Wcast-qual", "-Wvla", "-Werror"]
 INEXACT_OPS = ("exp", "log", "sin", "cos", "sigmoid", "tanh", "elu", "softmax", "hard_swish")
 
 
@@ -25,7 +27,9 @@ def require(condition, reason):
 
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):
-    os.environ["STAPES_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+    """Parallel workers share it, as two runs on one machine would."""
+    own = tmp_path_factory.getbasetemp()
+    os.environ["STAPES_CACHE"] = str((own.parent if "PYTEST_XDIST_WORKER" in os.environ else own) / "cache")
 
 
 @pytest.fixture(autouse=True)
@@ -60,6 +64,41 @@ def deployed(tmp_path_factory):
 @pytest.fixture(scope="session")
 def model(deployed):
     return Model(pipeline.Settings(model=deployed))
+
+
+@pytest.fixture(scope="session")
+def gated_folder(tmp_path_factory):
+    out = tmp_path_factory.mktemp("gated") / "out"
+    return pipeline.compile_firmware(pipeline.Settings(model="conv-fsenet-dyncp", out=out))
+
+
+@pytest.fixture(scope="session")
+def gated(gated_folder):
+    return Model(pipeline.Settings(model=gated_folder))
+
+
+@pytest.fixture(scope="session")
+def hearing_aid(tmp_path_factory):
+    out = tmp_path_factory.mktemp("hearing-aid") / "out"
+    return pipeline.compile_firmware(pipeline.Settings(model="hearing-aid", device="hearing-aid", out=out))
+
+
+def run(command, **options):
+    """A tool that must succeed, and warn of nothing."""
+    result = subprocess.run(command, capture_output=True, **options)
+    assert result.returncode == 0 and not result.stderr, (result.stderr + result.stdout[-2000:]).decode(
+        errors="replace"
+    )
+    return result.stdout
+
+
+def build(main, *sources, flags=()):
+    """A program for this machine from the text of its `main.c`, and C files beside their headers."""
+    require(shutil.which("gcc"), "needs gcc")
+    Path("main.c").write_text(main)
+    includes = {f"-I{Path(each).parent}" for each in sources}
+    run(["gcc", *STRICT, "-O1", *flags, *includes, "main.c", *sources, "-o", "main"])
+    return Path("main").absolute()
 
 
 @pytest.fixture(scope="session")

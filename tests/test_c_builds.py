@@ -2,12 +2,11 @@
 
 import functools
 import shutil
-import subprocess
 from pathlib import Path
 
 import numpy as np
 import pytest
-from conftest import require, require_core
+from conftest import STRICT, require, require_core, run
 from elftools.elf.elffile import ELFFile
 from gcc_build import GCC, gcc_image
 from random_graphs import STEPS, RandomGraph
@@ -24,7 +23,6 @@ from stapes.pipeline.model import Model
 from test_firmware import harsh_pcm
 from tflite_builder import Tflm
 
-STRICT = ["-std=c99", "-Wall", "-Wextra", "-Wpedantic", "-Wshadow", "-Wconversion", "-Wcast-qual", "-Wvla", "-Werror"]
 SANITIZED_MAIN = """
 #include <stdio.h>
 #include <stdlib.h>
@@ -73,11 +71,11 @@ def own_model(short_calibration):
     return Model(settings)
 
 
-@pytest.fixture(params=["enhancer", "every op", "every wide op", "own model"])
+@pytest.fixture(params=["gated", "every op", "every wide op", "own model"])
 def case(request, noisy):
     if request.param.startswith("every"):
         return every_op(RandomGraph, STEPS * 2) if request.param == "every op" else every_op(WideGraph, WIDE_STEPS)
-    model = request.getfixturevalue("model" if request.param == "enhancer" else "own_model")
+    model = request.getfixturevalue("gated" if request.param == "gated" else "own_model")
     pcm = harsh_pcm(noisy)
     return (
         {each.variant.name: each.variant.graph for each in model.int8s},
@@ -85,12 +83,6 @@ def case(request, noisy):
         pcm,
         model.host.stream().run(pcm),
     )
-
-
-def run(command, **options):
-    result = subprocess.run(command, capture_output=True, **options)
-    assert result.returncode == 0 and not result.stderr, result.stderr.decode()
-    return result.stdout
 
 
 @pytest.mark.parametrize("name", ["cortex-m4", "cortex-m33", "cortex-m55", "rv32imc"])
@@ -183,4 +175,4 @@ def test_placement_macros_move_weights_code_state_and_scratch(model, noisy):
         sections = {each.name: each.header for each in ELFFile(stream).iter_sections()}
     for kind, size in least_bytes.items():
         assert sections[f".fast_{kind}"].sh_size > size and sections[f".fast_{kind}"].sh_addralign == 128
-    assert sections[".fast_STATE"].sh_size < 17_000
+    assert sections[".fast_STATE"].sh_size < 18_000

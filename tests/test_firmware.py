@@ -132,6 +132,7 @@ FRONT_ENDS = [
     FrontEnd(fft_size=256, hop=64, window="hann"),
     FrontEnd(fft_size=1024, hop=256, compression=0.5),
     FrontEnd(fft_size=128, hop=64),
+    FrontEnd(fft_size=256, hop=32, window="low-delay"),
 ]
 
 

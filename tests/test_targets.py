@@ -3,9 +3,11 @@
 import json
 
 import costs
+import gating
 import pytest
 import quality
 from conftest import require_core
+from stapes import pipeline
 
 
 def assert_no_growth(counts):
@@ -69,3 +71,25 @@ def test_quiet_and_clean_input(shared):
     # The aim is 0.2, but rounding to 16 bits costs 0.36 where speech spans 30 steps. This keeps it from growing.
     assert pesq["-35 dB"] >= pesq["noisy"] - 0.4
     assert pesq["clean"] >= 4.0
+
+
+def test_pruning_saves_work_and_keeps_the_sound(shared):
+    require_core("cortex-m55")
+    static = quality.evaluate(shared, "noisy").variants["w100"]["int8"]["pesq"]
+    assert (
+        pipeline.evaluate(gating.scored(shared, model=gating.GATED, widths=[1])).variants["w100"]["int8"]["pesq"]
+        > static - 0.05
+    )
+    for core in costs.PEER_CORES:
+        full, gated = (costs.profiled(name, core).variants[0] for name in (gating.STATIC, gating.GATED))
+        assert gated.gating.mean_macs_per_frame < 0.75 * full.macs_per_frame
+        assert gated.instructions_per_frame < full.instructions_per_frame
+        assert gated.mean_instructions_per_frame < 0.81 * full.mean_instructions_per_frame
+        (probes,) = (layer for layer in gated.layers if layer.name == "probes")
+        assert probes.instructions < 0.01 * gated.mean_instructions_per_frame
+
+
+def test_the_hearing_aid_improves_quality_and_keeps_intelligibility(shared):
+    evaluation = pipeline.evaluate(gating.scored(shared, model="hearing-aid", widths=[0.25]))
+    scores = evaluation.variants["w25"]["int8"]
+    assert scores["pesq"] >= 2.35 and scores["estoi"] >= evaluation.unprocessed["estoi"]

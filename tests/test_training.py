@@ -81,6 +81,11 @@ def test_the_network_is_causal_and_sees_43_frames():
     assert features.grad[0].abs().sum(dim=1).nonzero().ravel().tolist() == list(range(18, 61))
 
 
+def test_the_quicker_form_for_training_computes_the_same():
+    network, features = ConvFSENet(**SMALL, dilation_growth=3), torch.rand(2, 31, 257)
+    torch.testing.assert_close(network.train()(features, 0.5), network.eval()(features, 0.5))
+
+
 def test_the_spectral_loss_is_brauns():
     torch.manual_seed(0)
     target, estimate = torch.randn(2, 3, 9, 257, dtype=torch.complex128)

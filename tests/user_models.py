@@ -128,3 +128,33 @@ def averaging():
 
 def broken():
     raise FileNotFoundError("weights.pt")
+
+
+class Gated(nn.Module):
+    """A gated dense layer with a residual, and a convolution over frequency whose gates a `where` applies."""
+
+    def __init__(self):
+        super().__init__()
+        self.first, self.score, self.branch = nn.Linear(BINS, 22), nn.Linear(22, 22), nn.Linear(22, 22)
+        self.plane_score, self.planes, self.last = nn.Linear(22, 10), nn.Conv1d(2, 10, 3), nn.Linear(90, BINS)
+        self.score.weight.data[::3], self.score.bias.data[::3] = 0, -1
+
+    def forward(self, magnitudes):
+        x = self.first((magnitudes[0] + 1e-3).log() / 2).tanh()
+        x = x + self.branch(x) * (self.score(x) > 0).float()
+        planes = self.planes(x.unflatten(1, (2, 11))).relu()
+        planes = torch.where(self.plane_score(x)[..., None] > 0, planes, 0)
+        return (4 * self.last(planes.flatten(1))).sigmoid()[None]
+
+
+def gated():
+    return seeded(Gated)
+
+
+class TwoFramesLate(nn.Module):
+    def forward(self, spectra):
+        return 0.5 * functional.pad(spectra, (0, 0, 2, 0))[:, :, :-2]
+
+
+def two_frames_late():
+    return TwoFramesLate()

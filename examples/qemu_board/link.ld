@@ -1,0 +1,7 @@
+ENTRY(reset_handler)
+
+SECTIONS
+{
+    .text 0 : { KEEP(*(.vectors)) *(.text*) *(.rodata*) }
+    .bss 0x20000000 : { *(.bss*) *(COMMON) }
+}
