@@ -2,9 +2,12 @@
 
 import io
 import os
+import shutil
+import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -18,60 +21,100 @@ AUDIO_SUFFIXES = frozenset({".wav", ".flac", ".ogg", ".opus", ".mp3", ".aif", ".
 FINE_SUBTYPES = ("PCM_24", "PCM_32", "FLOAT", "DOUBLE")
 BLOCK_FRAMES = 1 << 16
 LONGEST_HEADER_BYTES = 1 << 14
+LOUDEST = 16
+"""A float file may pass full scale a little. Far past it, its samples are integer codes."""
+HIDDEN = (".", "$RECYCLE.BIN", "System Volume Information", "lost+found")
 
 
 def find_audio(folder: Path) -> list[Path]:
-    """Every audio file below `folder`, sorted. Hidden files, such as macOS's `._a.wav`, are not audio."""
+    """Every audio file below `folder`, sorted."""
     if not folder.is_dir():
         raise InputError(f"{folder} is not a folder")
-    found = sorted(
-        path
-        for path in folder.rglob("*")
-        if path.suffix.lower() in AUDIO_SUFFIXES and not path.name.startswith(".") and path.is_file()
-    )
-    if not found:
+    if not (found := sorted(_audio_below(folder, ()))):
         raise InputError(f"{folder} holds no audio files ({', '.join(sorted(AUDIO_SUFFIXES))})")
     return found
 
 
+def _audio_below(folder: Path, above: tuple[Path, ...]) -> Iterator[Path]:
+    """Links are followed, but not in a circle. What is hidden, such as macOS's `._a.wav`, is not the user's audio."""
+    if (real := folder.resolve()) in above:
+        return
+    for path in (each for each in folder.iterdir() if not each.name.startswith(HIDDEN)):
+        if path.is_dir():
+            yield from _audio_below(path, (*above, real))
+        elif path.suffix.lower() in AUDIO_SUFFIXES:
+            yield path
+
+
 def raw_name(path: Path) -> Any:
     """soundfile cannot encode a name that is invalid in the locale. It takes bytes, though its types omit them."""
-    return os.fsencode(path)
+    return str(path) if sys.platform == "win32" else os.fsencode(path)
+
+
+class Audio(soundfile.SoundFile):
+    """A file to read once, from its start."""
+
+    def __init__(self, path: Path, content: Path) -> None:
+        self.path, self.frames_read = path, 0
+        try:
+            super().__init__(raw_name(content))
+        except soundfile.LibsndfileError as error:
+            raise InputError(f"cannot read {path} as audio: {error.error_string}") from error
+
+    def seekable(self) -> bool:
+        """Or soundfile would seek after each read, which fails in a FLAC file that does not state its length."""
+        return False
+
+    def __iter__(self) -> Iterator[np.ndarray]:
+        """(samples, channels) blocks of float32."""
+        try:
+            while len(block := self.read(BLOCK_FRAMES, dtype="float32", always_2d=True)):
+                if not np.isfinite(peak := np.abs(block).max()):
+                    raise InputError(f"{self.path} holds samples that are NaN or infinite")
+                if peak > LOUDEST:
+                    raise InputError(
+                        f"{self.path} holds a sample of {peak:.0f}; scale float audio so that full scale is 1"
+                    )
+                self.frames_read += len(block)
+                yield block
+        except soundfile.LibsndfileError as error:
+            raise InputError(f"{self.path} is damaged: {error.error_string}") from error
 
 
 @contextmanager
-def open_audio(path: Path) -> Iterator[soundfile.SoundFile]:
+def open_audio(path: Path) -> Iterator[Audio]:
     if not path.is_file():
         raise InputError(f"{path} does not exist")
-    try:
-        source = soundfile.SoundFile(raw_name(path))
-    except soundfile.LibsndfileError as error:
-        raise InputError(f"cannot read {path} as audio: {error.error_string}") from error
-    with source:
-        if not source.frames and path.stat().st_size > LONGEST_HEADER_BYTES:
+    with ExitStack() as opened:
+        audio = opened.enter_context(Audio(path, path))
+        if not audio.frames and (at := _unset_length(path)):
+            # libsndfile reads to the end of the file if the length is the largest, but not if it is zero.
+            copy = Path(opened.enter_context(TemporaryDirectory()), "streamed.wav")
+            with shutil.copyfile(path, copy).open("r+b") as file:
+                file.seek(at)
+                file.write(b"\xff" * 4)
+            audio = opened.enter_context(Audio(path, copy))
+        if not audio.frames and path.stat().st_size > LONGEST_HEADER_BYTES:
             raise InputError(
                 f"the header of {path} gives a length of zero, as after an unfinished recording; repair it"
             )
-        yield source
+        yield audio
 
 
-def read_blocks(source: soundfile.SoundFile) -> Iterator[np.ndarray]:
-    """The file as (samples, channels) blocks of float32."""
-    try:
-        while len(block := source.read(BLOCK_FRAMES, dtype="float32", always_2d=True)):
-            if not np.isfinite(block).all():
-                raise InputError(f"{os.fsdecode(source.name)} holds samples that are NaN or infinite")
-            yield block
-    except soundfile.LibsndfileError as error:
-        raise InputError(f"{os.fsdecode(source.name)} is damaged: {error.error_string}") from error
+def _unset_length(path: Path) -> int | None:
+    """Where a WAV file that was streamed, or never closed, would state the length of its samples."""
+    with path.open("rb") as file:
+        header = file.read(LONGEST_HEADER_BYTES)
+    at, was_closed = header.find(b"data\0\0\0\0"), int.from_bytes(header[4:8], "little") + 8 == path.stat().st_size
+    return at + 4 if header.startswith(b"RIFF") and at > 0 and not was_closed else None
 
 
 def read_mono(path: Path, sample_rate: int, most_seconds: float = np.inf) -> np.ndarray:
     with open_audio(path) as source:
         blocks = [np.zeros(0, np.float32)]
-        for block in read_blocks(source):
+        for block in source:
             blocks.append(block.mean(axis=1))
-            if source.tell() >= most_seconds * source.samplerate:
+            if source.frames_read >= most_seconds * source.samplerate:
                 break
         samples = np.concatenate(blocks)
         if source.samplerate != sample_rate:

@@ -7,7 +7,9 @@ import numpy as np
 import scipy.fft
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
+from .blocks import BlockFrontEnd
 from .framing import Enhancer, Framing, Network
+from .noise_source import NoiseSource
 
 Io = Literal["complex", "mask", "waveform"]
 LARGEST_FRAME = 4096
@@ -89,6 +91,8 @@ class PlainFrontEnd(Framing):
 
     io: Io
     stages: Literal[1, 2] = 1
+    has_noise: bool = False
+    """Whether each complex bin is followed by a value of complex Gaussian noise, for a generative model."""
 
     @model_validator(mode="after")
     def _can_run(self) -> Self:
@@ -97,6 +101,8 @@ class PlainFrontEnd(Framing):
             raise ValueError(
                 f"the frame (--fft) must be a multiple of {multiple}, from {2 * multiple} to {LARGEST_FRAME}"
             )
+        if self.has_noise and (self.io, self.stages) != ("complex", 1):
+            raise ValueError("noise goes with one stage of complex frames")
         if self.window == "low-delay":
             raise ValueError("the low-delay window is for models that Stapes trains")
         if self.io != "waveform" and 30**12 % self.fft_size:
@@ -113,12 +119,17 @@ class PlainFrontEnd(Framing):
         first = {"complex": (self.bins, 2), "mask": (self.bins,), "waveform": (self.fft_size,)}[self.io]
         return [first, (self.fft_size,)][: self.stages]
 
+    @property
+    def input_shapes(self) -> list[tuple[int, ...]]:
+        return [(self.bins, 4)] if self.has_noise else self.port_shapes
+
     def synthesis_window(self) -> np.ndarray:
         """A second stage has learnt its own, as DTLN's has."""
         return np.ones(self.fft_size) if self.stages == 2 else super().synthesis_window()
 
     def enhancer(self, networks: Sequence[Network]) -> Enhancer:
         """A complex frame is (bins, 2)."""
+        noise = NoiseSource()
 
         def enhance(frames: np.ndarray) -> np.ndarray:
             if self.io == "waveform":
@@ -128,18 +139,24 @@ class PlainFrontEnd(Framing):
                 if self.io == "mask":
                     spectra = spectra * networks[0](np.abs(spectra))
                 else:
-                    spectra = networks[0](np.stack([np.real(spectra), np.imag(spectra)], -1)) @ np.array(
-                        [1, 1j], np.complex64
-                    )
+                    parts = np.stack([np.real(spectra), np.imag(spectra)], -1)
+                    parts = np.concatenate([parts, noise.draw(parts.shape)], -1) if self.has_noise else parts
+                    spectra = networks[0](parts) @ np.array([1, 1j], np.complex64)
                 frames = np.asarray(scipy.fft.irfft(spectra))
             return networks[1](frames) if self.stages == 2 else frames
 
         return enhance
 
 
-AnyFrontEnd = FrontEnd | PlainFrontEnd
+StreamingFrontEnd = FrontEnd | PlainFrontEnd
+AnyFrontEnd = StreamingFrontEnd | BlockFrontEnd
+
+
+def spectral_framing(front_end: AnyFrontEnd) -> Framing:
+    """That whose spectra the network sees."""
+    return front_end.stft if isinstance(front_end, BlockFrontEnd) else front_end
 
 
 def is_planar(shape: tuple[int, ...]) -> bool:
     """Whether a complex port holds all its real parts first."""
-    return next(length for length in shape if length > 1) == 2
+    return next(length for length in shape if length > 1) in (2, 4)

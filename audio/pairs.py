@@ -1,6 +1,7 @@
 """Matches clean recordings with their noisy versions."""
 
 import re
+import unicodedata
 from pathlib import Path
 from typing import NamedTuple
 
@@ -45,6 +46,8 @@ def _by_key(folder: Path) -> dict[Path, Path]:
     for path in find_audio(folder):
         file_id = re.search(r"fileid_\d+$", path.stem)
         key = path.relative_to(folder).with_name(file_id[0] if file_id else path.stem)
+        # macOS spells an accent as a character of its own.
+        key = Path(unicodedata.normalize("NFC", str(key)))
         if files.setdefault(key, path) != path:
             raise InputError(f"{files[key]} and {path} would pair with the same file; remove one")
     return files

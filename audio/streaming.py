@@ -10,7 +10,7 @@ import soxr
 
 from ..core.atomic import replacing
 from ..core.errors import InputError, ToolError
-from .files import FINE_SUBTYPES, open_audio, raw_name, read_blocks, to_pcm
+from .files import FINE_SUBTYPES, open_audio, raw_name, to_pcm
 from .framing import Framing
 
 FrameLoop = Callable[[np.ndarray], np.ndarray]
@@ -68,10 +68,10 @@ def enhance_file(source: Path, target: Path, new_loop: Callable[[], FrameLoop], 
     """Block by block, so that memory does not grow with the file."""
     with open_audio(source) as audio, replacing(target) as draft, _open_output(draft, target, audio) as output:
         rate, channels = audio.samplerate, audio.channels
-        blocks = _resampled(read_blocks(audio), rate, front_end.sample_rate, channels)
+        blocks = _resampled(audio, rate, front_end.sample_rate, channels)
         blocks = _aligned(blocks, [new_loop() for _ in range(channels)], front_end)
         for block in _resampled(blocks, front_end.sample_rate, rate, channels):
-            kept = block[: audio.tell() - output.frames]
+            kept = block[: audio.frames_read - output.frames]
             output.write(to_pcm(kept) if output.subtype == "PCM_16" else kept)
 
 
@@ -101,6 +101,6 @@ def _open_output(draft: Path, target: Path, like: soundfile.SoundFile) -> Iterat
 def _readable_frames(path: Path) -> int:
     try:
         with open_audio(path) as audio:
-            return sum(map(len, read_blocks(audio)))
+            return sum(map(len, audio))
     except InputError:
         return 0

@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from .. import pipeline
-from .options import BUDGET, QUANTIZING, Dask, with_settings
+from .options import BUDGET, QUANTIZING, SAMPLING, Dask, with_settings
 from .terminal import progress_bars, say, show
 
 if TYPE_CHECKING:
     from ..pipeline.settings import Settings
 
 
-@with_settings(*BUDGET, "widths", "clean", "noisy", "name", "probes", *QUANTIZING)
+@with_settings(*BUDGET, "widths", "clean", "noisy", "name", "probes", *SAMPLING, *QUANTIZING)
 def check(
     settings: "Settings",
     baseline: Annotated[Path, typer.Option(help="The JSON file of figures and tolerances.")],

@@ -1,12 +1,13 @@
 """The commands that learn from folders of speech and noise."""
 
+import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from .. import pipeline
-from .options import QUANTIZING, with_settings
+from .options import QUANTIZING, Runtime, with_settings
 from .terminal import progress_bars, say, show
 
 if TYPE_CHECKING:
@@ -35,17 +36,25 @@ def train(
     ] = None,
     open_share: Annotated[float | None, typer.Option(help="The share of gates to keep open. [default: 0.14]")] = None,
     widths: Annotated[
-        list[float] | None, typer.Option("--width", metavar="W", help="[default: 1, 0.5 and 0.25]")
+        list[float] | None, typer.Option("--width", metavar="W", help="[default: the architecture's]")
     ] = None,
     steps: Annotated[int | None, typer.Option(help="[default: 15000]")] = None,
     batch_size: Annotated[int | None, typer.Option(help="[default: 16]")] = None,
     seconds: Annotated[float | None, typer.Option(help="The length of an example. [default: 2.5]")] = None,
     learning_rate: Annotated[float | None, typer.Option(help="[default: 0.002]")] = None,
+    sizes: Annotated[
+        list[str] | None,
+        typer.Option("--size", metavar="KEY=N", help="A size or a switch, as in channels=8,12 or snake=0."),
+    ] = None,
+    optimiser: Annotated[str | None, typer.Option(metavar="muon|adam", help="[default: muon]")] = None,
+    condition_weight: Annotated[float | None, typer.Option(help="EffDiffSE+'s first loss. [default: 0.3]")] = None,
+    waveform_weight: Annotated[float | None, typer.Option(help="Its second. [default: 1]")] = None,
+    perceptual_weight: Annotated[float | None, typer.Option(help="The other models' loss, added. [default: 1]")] = None,
     validate_every: Annotated[int | None, typer.Option(help="[default: 1000]")] = None,
     validation_clips: Annotated[int | None, typer.Option(help="[default: 48]")] = None,
     seed: Annotated[int | None, typer.Option(help="[default: 0]")] = None,
 ) -> None:
-    """Train a slimmable model, on a GPU if there is one.
+    """Train a slimmable model, on a GPU if there is one, and under torchrun on many.
 
     Speech, noise and rooms are mixed on the fly.
     """
@@ -54,6 +63,8 @@ def train(
 
     spec_flags = {name: flags[name] for name in pipeline.ModelSpec.model_fields if name in flags}
     training_flags = {name: flags[name] for name in pipeline.TrainingSettings.model_fields if name in flags}
+    given = (each.partition("=")[::2] for each in sizes or ())
+    spec_flags["sizes"] = {key.strip(): value.split(",") if "," in value else value for key, value in given}
     spec = parse_fields(pipeline.ModelSpec, spec_flags, "the flags")
     training = parse_fields(pipeline.TrainingSettings, training_flags, "the flags")
 
@@ -66,7 +77,8 @@ def train(
 
     with progress_bars() as progress:
         checkpoint = pipeline.train(spec, training, out or Path("runs", architecture), progress, report)
-    say([f"The best checkpoint is {checkpoint}."])
+    if os.environ.get("RANK", "0") == "0":
+        say([f"The best checkpoint is {checkpoint}."])
 
 
 @with_settings("widths", *QUANTIZING, default_model="conv-fsenet-dyncp")
@@ -98,3 +110,21 @@ def probe(
         report = pipeline.probe(settings, asked, progress)
     show(report.tables())
     say([*report.summary(), f"Wrote {asked.out}. To compile the probes in, give deploy --probes {asked.out}."])
+
+
+@with_settings("clean", "noisy", "widths", "seed", *QUANTIZING, default_model="slimdiffuse")
+def schedule(
+    settings: "Settings",
+    runtime: Annotated[Runtime, typer.Option(help="Search on the float model, or the quantized one.")] = Runtime.float,
+    steps: Annotated[int, typer.Option(help="Of the full sampler, against which all are judged.")] = 30,
+    tolerance: Annotated[float | None, typer.Option(help="The PESQ that may be lost. [default: 0.1]")] = None,
+    budget: Annotated[float | None, typer.Option(metavar="GMAC/S", help="Find the best within this instead.")] = None,
+    out: Annotated[Path, typer.Option()] = Path("stapes-schedule"),
+) -> None:
+    """Search a diffusion sampler's widths and steps, on validation audio."""
+    with progress_bars() as progress:
+        report = pipeline.schedule(
+            settings, out, progress, runtime=runtime.value, steps=steps, tolerance=tolerance, budget=budget
+        )
+    show([report.table()])
+    say([f"Wrote {out}. To use the chosen schedule, give --schedule {out}."])

@@ -2,7 +2,6 @@
 
 import io
 import sys
-from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -10,9 +9,10 @@ import typer
 
 from .. import pipeline
 from ..core.errors import InputError, StapesError, ToolError
+from ..core.signals import handling_stops
 from .gate import check
-from .learning import probe, train
-from .options import BUDGET, QUANTIZING, Dask, with_settings
+from .learning import probe, schedule, train
+from .options import BUDGET, QUANTIZING, SAMPLING, Dask, Runtime, with_settings
 from .terminal import progress_bars, say, show
 
 if TYPE_CHECKING:
@@ -29,11 +29,6 @@ app = typer.Typer(
 Json = Annotated[bool, typer.Option("--json", help="Print JSON in place of tables.")]
 
 
-class Runtime(StrEnum):
-    firmware = "firmware"
-    float = "float"
-
-
 def _conclude(report: "Report", as_json: bool = False, with_layers: bool = False) -> None:
     from ..pipeline.tables import layer_tables, summary_tables
 
@@ -46,7 +41,7 @@ def _conclude(report: "Report", as_json: bool = False, with_layers: bool = False
 
 
 @app.command()
-@with_settings(*BUDGET, "widths", "clean", "noisy", "out", "name", "probes", *QUANTIZING)
+@with_settings(*BUDGET, "widths", "clean", "noisy", "out", "name", "probes", *SAMPLING, *QUANTIZING)
 def deploy(settings: "Settings", dask: Dask = None) -> None:
     """The main job: every stage for every width, then a verdict."""
     with pipeline.scoring_on(dask), progress_bars() as progress:
@@ -76,14 +71,14 @@ def quantize(settings: "Settings") -> None:
 
 
 @app.command("compile")
-@with_settings("device", "widths", "out", "name", "probes", *QUANTIZING)
+@with_settings("device", "widths", "out", "name", "probes", *SAMPLING, *QUANTIZING)
 def compile_firmware(settings: "Settings") -> None:
     """Quantize, then write the C library for the device's core."""
     _write_stage("compile_firmware", settings)
 
 
 @app.command()
-@with_settings(*BUDGET, "widths", "clean", "noisy", "probes", *QUANTIZING)
+@with_settings(*BUDGET, "widths", "clean", "noisy", "probes", *SAMPLING, *QUANTIZING)
 def profile(
     settings: "Settings",
     function: Annotated[
@@ -127,7 +122,7 @@ def run(
 
 
 @app.command()
-@with_settings("width", "clock_mhz", "cpu_share", "probes", *QUANTIZING, needs_model=True)
+@with_settings("width", "clock_mhz", "cpu_share", "probes", *SAMPLING, *QUANTIZING, needs_model=True)
 def enhance(
     settings: "Settings",
     source: Annotated[Path, typer.Argument(metavar="IN", help="An audio file, or a folder of them.")],
@@ -153,7 +148,7 @@ def enhance(
 
 
 @app.command()
-@with_settings("clean", "noisy", "widths", *QUANTIZING)
+@with_settings("clean", "noisy", "widths", *SAMPLING, *QUANTIZING)
 def evaluate(settings: "Settings", as_json: Json = False, dask: Dask = None) -> None:
     """Score PESQ, ESTOI, SI-SDR and SI-SIR, float beside quantized."""
     from ..pipeline.tables import quality_table
@@ -169,6 +164,7 @@ def evaluate(settings: "Settings", as_json: Json = False, dask: Dask = None) -> 
 app.command()(check)
 app.command()(train)
 app.command()(probe)
+app.command()(schedule)
 
 
 @app.command()
@@ -180,21 +176,39 @@ def devices() -> None:
 
 
 def main(arguments: list[str] | None = None) -> int:
-    arguments = sys.argv[1:] if arguments is None else arguments
+    arguments, stops = sys.argv[1:] if arguments is None else arguments, list[int]()
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A file's name need not be valid in the terminal's encoding.
         sys.stdout.reconfigure(errors="backslashreplace")
+
+    def stop(number: int) -> None:
+        stops.append(number)
+        raise SystemExit
+
     try:
-        return app(arguments or ["--help"], prog_name="stapes", standalone_mode=False) or 0
-    except StapesError as error:
-        message, status = str(error), error.exit_status
-    except typer.TyperException as error:
-        message, status = f"{error.format_message().rstrip('.')}. Try --help.", InputError.exit_status
-    except OSError as error:
-        is_about_a_path = isinstance(
-            error, FileNotFoundError | FileExistsError | IsADirectoryError | NotADirectoryError | PermissionError
-        )
-        message = f"{error.filename}: {error.strerror}" if error.filename else str(error)
-        status = (InputError if is_about_a_path else ToolError).exit_status
-    print(f"stapes: {' '.join(message.splitlines())}", file=sys.stderr)
-    return status
+        with handling_stops(stop):
+            return app(arguments or ["--help"], prog_name="stapes", standalone_mode=False) or 0
+    except BaseException as error:
+        # A library that is stopped half-way may raise anything.
+        failure = ("stopped; no file is half written", 128 + stops[0]) if stops else _explained(error)
+        if failure is None:
+            raise
+    print(f"stapes: {' '.join(failure[0].splitlines())}", file=sys.stderr)
+    return failure[1]
+
+
+def _explained(error: BaseException) -> tuple[str, int] | None:
+    """The message and the exit status. None for a fault in Stapes, whose traceback is worth having."""
+    if isinstance(error, StapesError):
+        return str(error), error.exit_status
+    if isinstance(error, typer.TyperException):
+        return f"{error.format_message().rstrip('.')}. Try --help.", InputError.exit_status
+    if isinstance(error, MemoryError):
+        return "this machine ran out of memory", ToolError.exit_status
+    if not isinstance(error, OSError):
+        return None
+    is_about_a_path = isinstance(
+        error, FileNotFoundError | FileExistsError | IsADirectoryError | NotADirectoryError | PermissionError
+    )
+    message = f"{error.filename}: {error.strerror}" if error.filename else str(error)
+    return message, (InputError if is_about_a_path else ToolError).exit_status

@@ -3,6 +3,7 @@
 import functools
 import inspect
 from collections.abc import Callable
+from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -11,6 +12,11 @@ import typer
 from .. import pipeline
 
 MODEL_HELP = "A bundled name, a model file, module:factory, or a folder that Stapes wrote."
+
+
+class Runtime(StrEnum):
+    firmware = "firmware"
+    float = "float"
 
 
 def _option(kind: Any, text: str, *flags: str, metavar: str | None = None) -> Any:
@@ -40,16 +46,19 @@ OPTIONS = {
     "fine_tune": _option(int, "Quantization-aware steps for a module:factory. [default: 0]", metavar="STEPS"),
     "max_open": _option(int, "A cap on each gated layer's open channels. [default: none]", metavar="N"),
     "probes": _option(Path, "What `stapes probe` wrote. [default: the model's own, if it has any]"),
+    "schedule": _option(str, "A sampler's steps at each width, as in 1/5/24, or what `stapes schedule` wrote."),
+    "seed": _option(int, "Of a sampler's noise. [default: 0]"),
     "io": _option(str, "For your own model: what it takes and gives.", metavar="complex|mask|waveform"),
     "fft": _option(int, "Its frame, in samples."),
     "hop": _option(int, "Its hop, in samples."),
     "window": _option(str, "Its periodic window, both ways.", metavar="sqrt-hann|hann|none"),
-    "rate": _option(int, "Its sample rate. [default: 16000]"),
+    "rate": _option(str, "Its sample rate, such as 48000 or 48kHz. [default: 16000]", metavar="HZ"),
     "second_stage": _option(str, "A model that takes the first one's frame of samples, as in DTLN.", metavar="MODEL"),
     "states": _option(list[str], "A state whose ports cannot be told by name or shape.", "--state", metavar="IN=OUT"),
     "config": _option(Path, "Settings, which flags override. [default: stapes.toml]"),
 }
 BUDGET = ("device", "clock_mhz", "cpu_share", "ram_share", "flash_share")
+SAMPLING = ("schedule", "seed")
 FRONT_END = ("io", "fft", "hop", "window", "rate", "second_stage", "states")
 QUANTIZING = ("calib", "precision", "tolerance_db", "fine_tune", "max_open")
 Dask = Annotated[str | None, typer.Option(metavar="ADDRESS", help="Score on the Dask cluster of this scheduler.")]

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..audio.frontend import AnyFrontEnd, FrontEnd, PlainFrontEnd, is_planar
+from ..audio import noise_source
+from ..audio.frontend import FrontEnd, PlainFrontEnd, StreamingFrontEnd, is_planar
 from ..core.errors import InputError
 from ..graph.ir import CODE_LIMITS, Tensor
 from .fixed_point import Multiplier
@@ -55,9 +56,9 @@ class IntegerFrontEnd:
     """What every kind shares. `template` turns a spectrum or frame into the enhanced frame."""
 
     template: str
-    has_level = False
+    has_level = has_noise = False
 
-    def __init__(self, front_end: AnyFrontEnd, has_fft: bool, synthesis_bits: int) -> None:
+    def __init__(self, front_end: StreamingFrontEnd, has_fft: bool, synthesis_bits: int) -> None:
         self.description, self.most_boost, self.has_fft = front_end, MOST_BOOST, has_fft
         self.points = points = front_end.fft_size // 2
         # The first stage writes sixteen values at a time.
@@ -73,7 +74,7 @@ class IntegerFrontEnd:
             self.tables["real_twiddles"] = _planes(-1j * np.exp(-1j * np.pi * np.arange(points // 2) / points), 30)
 
 
-def integer_front_end(front_end: AnyFrontEnd, inputs: list[Tensor], outputs: list[Tensor]) -> IntegerFrontEnd:
+def integer_front_end(front_end: StreamingFrontEnd, inputs: list[Tensor], outputs: list[Tensor]) -> IntegerFrontEnd:
     if not len(inputs) == len(outputs) == front_end.stages:
         raise InputError("with a front end, each stage has one input and one output besides its state")
     if isinstance(front_end, FrontEnd):
@@ -85,11 +86,18 @@ class _Plain(IntegerFrontEnd):
     template = "front_plain.c.j2"
 
     def __init__(self, front_end: PlainFrontEnd, inputs: list[Tensor], outputs: list[Tensor]) -> None:
-        for port, size in zip(inputs + outputs, map(math.prod, 2 * front_end.port_shapes), strict=True):
+        for port, size in zip(
+            inputs + outputs, map(math.prod, front_end.input_shapes + front_end.port_shapes), strict=True
+        ):
             if (port.size, port.dtype) != (size, "float32"):
                 raise InputError(f"the front end needs {size} floats at '{port.name}'")
         super().__init__(front_end, front_end.io != "waveform", 29)
-        self.layouts = [f"1, {front_end.bins}" if is_planar(port.shape) else "2, 1" for port in (inputs[0], outputs[0])]
+        self.has_noise, self.noise = front_end.has_noise, noise_source
+        # From one bin to the next, and from one part of a bin to the next.
+        self.layouts = [
+            (1, front_end.bins) if is_planar(port.shape) else (port.size // front_end.bins, 1)
+            for port in (inputs[0], outputs[0])
+        ]
         most_gain = front_end.synthesis_window().max() * math.ceil(front_end.fft_size / front_end.hop)
         self.sample_limit = int((2**31 - 1) / max(1, most_gain / 4))
 

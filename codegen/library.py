@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal
 
-from ..audio.frontend import AnyFrontEnd
+from ..audio.frontend import StreamingFrontEnd
 from ..graph.ir import Graph
 from ..graph.probes import Probes
 from . import InstructionSet
@@ -20,7 +20,7 @@ DEFAULT_NAME = "stapes"
 class Library:
     files: dict[str, str]
     network: Network
-    front_end: AnyFrontEnd | None
+    front_end: StreamingFrontEnd | None
     name: str
     probes: Probes | None
     # Which of the frame loop's two entries a harness should drive.
@@ -36,7 +36,7 @@ class Library:
 
 def generate_library(
     graphs: Mapping[str, Graph],
-    front_end: AnyFrontEnd | None,
+    front_end: StreamingFrontEnd | None,
     instruction_set: InstructionSet,
     probes: Probes | None = None,
     name: str = DEFAULT_NAME,

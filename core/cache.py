@@ -4,12 +4,15 @@ import functools
 import hashlib
 import os
 import tempfile
+import zlib
 from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager
 from pathlib import Path
 
 import platformdirs
 
 SOURCE_SUFFIXES = (".py", ".j2", ".c", ".h", ".ld", ".flac")
+FILES = "files"
 
 
 def cache_root() -> Path:
@@ -21,20 +24,40 @@ def cached_folder(kind: str, key: Iterable[bytes | str], fill: Callable[[Path], 
     digest = hashlib.sha256()
     for part in key:
         digest.update(hashlib.sha256(part.encode() if isinstance(part, str) else part).digest())
-    folder = cache_root() / kind / digest.hexdigest()[:32]
-    if not folder.is_dir():
-        folder.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
+    entry = cache_root() / kind / digest.hexdigest()[:32]
+    if not _is_whole(entry):
+        entry.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=entry.parent) as scratch:
             draft = Path(scratch, "draft")
-            draft.mkdir()
-            fill(draft)
-            try:
-                draft.rename(folder)
-            except OSError:
-                # Another run finished the same work first.
-                if not folder.is_dir():
-                    raise
-    return folder
+            (draft / FILES).mkdir(parents=True)
+            fill(draft / FILES)
+            (draft / _seal(draft)).touch()
+            with locked(entry):
+                # Another run may have finished the same work first, and be using it.
+                if not _is_whole(entry):
+                    if entry.exists():
+                        entry.rename(Path(scratch, "damaged"))
+                    draft.rename(entry)
+    return entry / FILES
+
+
+def _seal(entry: Path) -> str:
+    """A name that follows the entry's content, which a power cut or a disk cleaner may change."""
+    checksum = 0
+    for path in sorted((entry / FILES).glob("*")):
+        checksum = zlib.crc32(path.read_bytes(), zlib.crc32(path.name.encode(), checksum))
+    return f"{checksum:08x}"
+
+
+def _is_whole(entry: Path) -> bool:
+    return (entry / _seal(entry)).exists()
+
+
+def locked(path: Path) -> AbstractContextManager[object]:
+    """Against other runs. The lock lies in the cache, so that it litters no folder of the user's."""
+    from filelock import FileLock
+
+    return FileLock(cache_root() / "locks" / hashlib.sha256(os.fsencode(path.resolve())).hexdigest()[:32])
 
 
 @functools.cache
@@ -42,6 +65,9 @@ def source_digest(*folders: str) -> bytes:
     """Identifies the code in these folders of Stapes, so that no result outlives the code that made it."""
     package = Path(__file__).parent.parent
     sources = sorted(
-        path for folder in folders for path in (package / folder).rglob("*") if path.suffix in SOURCE_SUFFIXES
+        path
+        for folder in ("core", *folders)
+        for path in (package / folder).rglob("*")
+        if path.suffix in SOURCE_SUFFIXES
     )
     return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).digest()

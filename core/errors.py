@@ -24,6 +24,6 @@ def some_of(names: Sequence[str], most: int = 5) -> str:
 
 def unknown_name(kind: str, name: str, known: Iterable[str]) -> InputError:
     choices = sorted(known)
-    close = difflib.get_close_matches(name, choices, n=1)
+    close = difflib.get_close_matches(name.lower(), choices, n=1) or difflib.get_close_matches(name, choices, n=1)
     hint = f"did you mean '{close[0]}'?" if close else f"choose from {some_of(choices, 20)}"
     return InputError(f"unknown {kind} '{name}': {hint}")

@@ -1,17 +1,25 @@
 """Reads Stapes's JSON and TOML formats into their models, with one-line errors."""
 
 import difflib
+import json
+import re
 import tomllib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, get_args
 
 from pydantic import BaseModel, ValidationError
 
 from .errors import InputError
 
 Model = TypeVar("Model", bound=BaseModel)
+BACKSLASH_HINT = "in double quotes a backslash starts an escape, so write a path with / or in single quotes"
+TOML_SLIPS = {
+    r'"[^"\n]*\\': BACKSLASH_HINT,
+    "[\xa0\u2018\u2019\u201c\u201d]": "it holds curly quotes or no-break spaces, as a word processor types them",
+    r"=\s*[\d.]+ *[A-Za-z%]": 'a value with a unit needs quotes, as in "512 KiB"',
+}
 
 
 def parse_json(model: type[Model], text: str | bytes, origin: Path | str) -> Model:
@@ -26,16 +34,24 @@ def parse_fields(model: type[Model], fields: dict[str, Any], origin: Path | str)
 
 def read_text(path: Path) -> str:
     try:
-        return path.read_text(encoding="utf-8-sig")
+        return path.read_text(encoding=json.detect_encoding(path.read_bytes()))
     except UnicodeDecodeError as error:
-        raise InputError(f"{path} is not UTF-8 text; save it as UTF-8") from error
+        raise InputError(f"{path} is in an old code page, or is not text; save it as UTF-8") from error
 
 
 def read_toml(path: Path) -> dict[str, Any]:
     try:
         return tomllib.loads(read_text(path))
     except tomllib.TOMLDecodeError as error:
-        raise InputError(f"{path} is not valid TOML: {error}") from error
+        hints = [hint for pattern, hint in TOML_SLIPS.items() if re.search(pattern, read_text(path))]
+        raise InputError("; ".join([f"{path} is not valid TOML: {error}", *hints])) from error
+
+
+def _keys_beside(model: type[BaseModel], location: tuple[int | str, ...]) -> Iterable[str]:
+    for key in location[:-1]:
+        kind = model.model_fields[key].annotation if key in model.model_fields else None
+        model = next((each for each in (kind, *get_args(kind)) if hasattr(each, "model_fields")), model)
+    return model.model_fields
 
 
 @contextmanager
@@ -47,7 +63,7 @@ def _explained(model: type[BaseModel], origin: Path | str) -> Iterator[None]:
         problem = min(error.errors(), key=lambda each: each["type"] != "extra_forbidden")
         key, reason = ".".join(map(str, problem["loc"])), problem["msg"].removeprefix("Value error, ")
         if problem["type"] == "extra_forbidden":
-            close = difflib.get_close_matches(key, model.model_fields, n=1)
+            close = difflib.get_close_matches(str(problem["loc"][-1]).lower(), _keys_beside(model, problem["loc"]), n=1)
             reason = f"unknown key; did you mean '{close[0]}'?" if close else "unknown key"
         elif key == "format" and not isinstance(problem["input"], int):
             reason = f"{problem['input']!r} is not a whole number; write it without quotes"

@@ -1,6 +1,7 @@
 """CSV as spreadsheets save it, and as they can safely open it."""
 
 import csv
+import re
 from pathlib import Path
 
 from .errors import InputError, some_of
@@ -8,17 +9,20 @@ from .formats import read_text
 
 
 def read_table(path: Path, key: str) -> dict[str, dict[str, str]]:
-    """Rows by their `key` column. Headings and keys are in lower case, and every cell is trimmed."""
-    lines = [line for line in read_text(path).splitlines() if line.strip(" ,;\t") and not line.startswith("sep=")]
-    delimiter = max(",;\t", key="".join(lines[:1]).count)
+    """Rows by their `key` column, from the headings on. Headings and keys are in lower case, and cells are trimmed."""
+    lines = read_text(path).splitlines(keepends=True)
+    heading = re.compile(rf"""(^|[,;\t])[\s"]*{key}[\s"]*([,;\t]|$)""", re.IGNORECASE)
+    if (first := next((at for at, line in enumerate(lines) if heading.search(line)), None)) is None:
+        raise InputError(f"{path} needs a column headed '{key}'; it begins {''.join(lines[:1]).strip()[:80]!r}")
+    reader = csv.reader(
+        lines[first:], delimiter=max(",;\t", key=lines[first].count), skipinitialspace=True, strict=True
+    )
     try:
-        reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
-        headings, *rows = [[cell.strip() for cell in row] for row in reader] or [[]]
+        headings, *rows = filter(any, ([" ".join(cell.split()) for cell in row] for row in reader))
     except csv.Error as error:
         raise InputError(f"{path} is not valid CSV: {error}") from error
-    headings = [each.casefold() for each in headings]
-    if key not in headings:
-        raise InputError(f"{path} needs a column headed '{key}'; it has {some_of(headings) or 'none'}")
+    if key not in (headings := [each.casefold() for each in headings]):
+        raise InputError(f"{path} needs a column headed '{key}'; it has {some_of(headings)}")
     table: dict[str, dict[str, str]] = {}
     for cells in rows:
         row = dict.fromkeys(headings, "") | dict(zip(headings, cells, strict=False))

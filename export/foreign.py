@@ -26,9 +26,9 @@ def with_front_end(stages: Sequence[tuple[str, Graph]], front_end: PlainFrontEnd
                 f"--state names the {side} {unknown[0]!r}, but the model's are {some_of(sorted(known), 20)}"
             )
     graphs = []
-    for (origin, graph), shape in zip(stages, front_end.port_shapes, strict=True):
+    for (origin, graph), *shapes in zip(stages, front_end.input_shapes, front_end.port_shapes, strict=True):
         _refuse_forgetful_cells(graph, origin)
-        graph = pair_states(graph, shape, stated, origin)
+        graph = pair_states(graph, shapes, stated, origin)
         graphs.append(fold_activations(fold_scaling(divide_once(split_states(graph)))))
         if not graphs[-1].plain_inputs:
             raise InputError(f"{origin}: the output {graph.plain_outputs[0].name!r} does not depend on the audio")

@@ -1,12 +1,12 @@
 """Keras files and SavedModels, through TensorFlow's own converter."""
 
 import importlib.util
-import subprocess
 import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from ..core.errors import InputError, ToolError
+from ..core.processes import run_tool
 
 CONVERSION = Path(__file__).with_name("keras_conversion.py")
 
@@ -21,9 +21,7 @@ def keras_to_tflite(source: Path) -> bytes:
     # In a process of its own: TensorFlow and LiteRT hold copies of one library, and it logs past any setting.
     with TemporaryDirectory() as scratch:
         result, complaint = Path(scratch, "step.tflite"), Path(scratch, "complaint.txt")
-        run = subprocess.run(
-            [sys.executable, "-P", CONVERSION, source, result, complaint], capture_output=True, stdin=subprocess.DEVNULL
-        )
+        run = run_tool([sys.executable, "-P", CONVERSION, source, result, complaint])
         if complaint.exists():
             raise InputError(f"cannot convert {source}: {complaint.read_text(encoding='utf-8')}")
         if run.returncode:

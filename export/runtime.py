@@ -8,7 +8,7 @@ import numpy as np
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
 from ..audio.framing import FloatFrameLoop
-from ..audio.frontend import is_planar
+from ..audio.frontend import StreamingFrontEnd, is_planar
 from ..graph.ir import Quantization, Tensor
 from .tflite_reader import read_description
 
@@ -34,7 +34,7 @@ def _port(details: dict[str, Any]) -> Tensor:
 class Runtime:
     def __init__(self, content: bytes) -> None:
         description, self._interpreter = read_description(content), open_interpreter(content)
-        assert description is not None and description.front_end is not None
+        assert description is not None and isinstance(description.front_end, StreamingFrontEnd)
         self.front_end, self._states = description.front_end, dict(description.states)
         sides = self._interpreter.get_input_details(), self._interpreter.get_output_details()
         self._inputs, self._outputs = ({each["name"]: (each["index"], _port(each)) for each in side} for side in sides)
@@ -71,4 +71,4 @@ class Runtime:
                 feed[past] = self.output(new)
         if is_complex and is_planar(result.shape):
             return outputs.reshape(len(frames), 2, -1).swapaxes(1, 2)
-        return outputs.reshape(frames.shape)
+        return outputs.reshape((len(frames), -1, 2) if is_complex else frames.shape)

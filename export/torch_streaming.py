@@ -17,7 +17,7 @@ CONVOLUTION_ARGUMENTS = {
         ("input", "weight", "bias", "stride", "padding", "output_padding", "groups", "dilation"),
     ),
 }
-WATCHED = ("pad", "cat", "gru", "lstm", *CONVOLUTION_ARGUMENTS)
+WATCHED = ("pad", "cat", "gru", "lstm", "smooth", *CONVOLUTION_ARGUMENTS)
 
 TimeAxes = list[list[int | None]]
 """For each call of a watched op, in order: the time axis of each tensor that it joins, pads or reads."""
@@ -72,6 +72,8 @@ class Streaming(_Watching):
             return self._cat(axes, *args, **kwargs)
         if axes[0] is None:
             return func(*args, **kwargs)
+        if name == "smooth":
+            return self._smooth(*args)
         if name == "pad":
             return self._pad(axes[0], *args, **kwargs)
         if name in CONVOLUTION_ARGUMENTS:
@@ -93,6 +95,11 @@ class Streaming(_Watching):
         if rest and axes[0] is None and axes[1] == dim % first.ndim:
             return torch.cat([self._after_past(rest[0], dim % first.ndim, int(first.shape[dim])), *rest[1:]], dim)
         return torch.cat(list(tensors), dim)
+
+    def _smooth(self, x: torch.Tensor, share: torch.Tensor) -> torch.Tensor:
+        past = next(self._states, torch.zeros_like(x))
+        self.next_states.append(past + share * (x - past))
+        return self.next_states[-1]
 
     def _pad(self, axis: int, x: torch.Tensor, pad: Sequence[int], *rest: Any, **options: Any) -> torch.Tensor:
         amounts, before = [int(each) for each in pad], 2 * (x.ndim - 1 - axis)

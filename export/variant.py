@@ -5,7 +5,8 @@ from typing import Literal
 
 from pydantic import BaseModel, Field
 
-from ..audio.frontend import AnyFrontEnd, PlainFrontEnd
+from ..audio.blocks import BlockFrontEnd
+from ..audio.frontend import AnyFrontEnd, FrontEnd, StreamingFrontEnd
 from ..graph.ir import Graph
 from .precision_report import PrecisionReport
 
@@ -17,7 +18,7 @@ def width_name(width: float) -> str:
 
 
 class Description(BaseModel):
-    # 2 is for a plain front end, which releases that know only 1 cannot run.
+    # 2 is for a plain front end or one of blocks, which releases that know only 1 cannot run.
     format: Literal[1, 2] = 1
     width: float = Field(gt=0, le=1)
     front_end: AnyFrontEnd | None
@@ -38,10 +39,15 @@ class Variant:
     def name(self) -> str:
         return width_name(self.width)
 
+    @property
+    def frame_loop(self) -> StreamingFrontEnd | None:
+        """The front end, unless it works in blocks, for which the C holds only the network."""
+        return None if isinstance(self.front_end, BlockFrontEnd) else self.front_end
+
     def description(self) -> str:
         states = [(state.input.name, state.output.name) for state in self.graph.states]
         return Description(
-            format=2 if isinstance(self.front_end, PlainFrontEnd) else 1,
+            format=1 if isinstance(self.front_end, FrontEnd | None) else 2,
             width=self.width,
             front_end=self.front_end,
             states=states,

@@ -8,7 +8,7 @@ from pydantic import BaseModel, ByteSize, ConfigDict, Field, field_validator, mo
 
 from ..core.errors import InputError, unknown_name
 from ..core.formats import parse_fields, read_toml
-from ..core.units import Fraction, Megahertz
+from ..core.units import Fraction, Megahertz, Milliseconds
 from .cores import CORES, Core
 
 PARTS_FOLDER = Path(__file__).parent / "parts"
@@ -46,9 +46,9 @@ class Device(BaseModel):
     cpu_share: Fraction = 0.8
     ram_share: Fraction = 0.5
     flash_share: Fraction = 0.8
-    latency_ms: float | None = Field(default=None, gt=0)
-    end_to_end_ms: float | None = Field(default=None, gt=0)
-    converter_ms: float = Field(default=0, ge=0)
+    latency_ms: Milliseconds | None = Field(default=None, gt=0)
+    end_to_end_ms: Milliseconds | None = Field(default=None, gt=0)
+    converter_ms: Milliseconds = 0
     memory: Memory | None = None
 
     @field_validator("core")

@@ -4,7 +4,6 @@ import csv
 import importlib.metadata
 import importlib.util
 import re
-import subprocess
 import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -12,6 +11,7 @@ from tempfile import TemporaryDirectory
 from pydantic import BaseModel
 
 from ..core.errors import InputError, ToolError
+from ..core.processes import run_tool
 
 SIZES = (32, 64, 128, 256)
 SYSTEM = ("--config", "Arm/vela.ini", "--system-config", "Ethos_U55_High_End_Embedded", "--memory-mode", "Shared_Sram")
@@ -48,7 +48,7 @@ def estimate_with_vela(tflite: Path, macs: int) -> EthosEstimate:
             f"--accelerator-config=ethos-u55-{macs}",
             *SYSTEM,
         ]
-        result = subprocess.run(command, cwd=folder, capture_output=True, text=True, errors="replace")
+        result = run_tool(command, cwd=folder)
         placed = dict(re.findall(r"(CPU|NPU) operators = (\d+)", result.stdout))
         if result.returncode or len(placed) < 2:
             raise ToolError(f"Vela failed: {''.join((result.stdout + result.stderr).strip().splitlines()[-1:])}")

@@ -26,11 +26,11 @@ def self_test(host: HostFirmware, frames: np.ndarray, is_pcm: bool) -> SelfTest:
     """`frames` are typical input. The test goes round a short stretch of them, so that it takes little flash."""
     middle = frames[len(frames) // 2 :].ravel()
     inputs = np.resize(middle, SELF_TEST_SAMPLES).view(np.int8) if is_pcm else frames[0]
+    count = SELF_TEST_FRAMES if is_pcm else len(frames)
     outputs = (
-        host.stream(width).run(np.resize(inputs, SELF_TEST_FRAMES * size))
-        for width, (size, _) in enumerate(host.frame_bytes)
+        host.stream(width).run(np.resize(inputs, count * size)) for width, (size, _) in enumerate(host.frame_bytes)
     )
-    return SelfTest(SELF_TEST_FRAMES, inputs, np.array([zlib.crc32(each.tobytes()) for each in outputs], np.uint32))
+    return SelfTest(count, inputs, np.array([zlib.crc32(each.tobytes()) for each in outputs], np.uint32))
 
 
 def package(library: Library, test: SelfTest, identities: Sequence[int]) -> dict[str, str]:

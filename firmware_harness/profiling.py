@@ -26,6 +26,7 @@ FRONT_END_STAGES = {
     "fft_": "FFT and its inverse",
     "front_compress": "features",
     "front_features": "features",
+    "front_noise": "noise source",
     "front_mask": "mask",
     "front_scale": "mask",
     "front_samples": "samples to and from the network",

@@ -6,12 +6,14 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from ..core.errors import ToolError
+from ..core.processes import run_tool
 from .image import Image
 
 PROGRAM = "qemu-system-arm"
 # Each instruction advances the clock by 2^7 ns, and the board's counter ticks every 50 ns.
 INSTRUCTIONS_PER_TICK = 50 / 128
 SLOWEST_INSTRUCTIONS_PER_SECOND = 5e6
+START_SECONDS = 30
 
 
 def require_qemu() -> str:
@@ -30,11 +32,9 @@ def run_in_qemu(image: Image, requests: bytes, most_instructions: int) -> bytes:
     command = [*qemu_command(image.program.path), "-icount", "shift=7,align=off,sleep=off"]
     with TemporaryDirectory() as folder:
         Path(folder, "requests").write_bytes(requests)
-        limit = 30 + most_instructions / SLOWEST_INSTRUCTIONS_PER_SECOND
+        limit = START_SECONDS + most_instructions / SLOWEST_INSTRUCTIONS_PER_SECOND
         try:
-            result = subprocess.run(
-                command, cwd=folder, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=limit
-            )
+            result = run_tool(command, limit, cwd=folder)
         except subprocess.TimeoutExpired as error:
             raise ToolError(f"the firmware hangs on {image.core.name}") from error
         if result.returncode:

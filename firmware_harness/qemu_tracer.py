@@ -2,7 +2,6 @@
 
 import itertools
 import re
-import subprocess
 import threading
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -11,6 +10,7 @@ from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
 from ..core.errors import ToolError
+from ..core.processes import started
 from .cycles.trace import ARM_STACK_POINTER, Block, Recorder, Trace
 from .elf import Program
 from .qemu_runner import qemu_command
@@ -35,7 +35,7 @@ def trace_in_qemu(program: Program, function: int, with_reads: bool, requests: b
     with TemporaryDirectory() as folder:
         Path(folder, "requests").write_bytes(requests)
         # QEMU logs to its standard error.
-        with subprocess.Popen(command, cwd=folder, stdin=DEVNULL, stdout=DEVNULL, stderr=PIPE) as qemu:
+        with started(command, cwd=folder, stdout=DEVNULL, stderr=PIPE) as qemu:
             # A core that waits for an interrupt logs nothing, so only a clock can end that.
             watchdog = threading.Timer(MOST_SECONDS, qemu.kill)
             watchdog.start()
@@ -43,7 +43,6 @@ def trace_in_qemu(program: Program, function: int, with_reads: bool, requests: b
                 return _one_call(program, function, _executed(qemu.stderr or []), with_reads)
             finally:
                 watchdog.cancel()
-                qemu.kill()
 
 
 def _executed(log: Iterable[bytes]) -> Iterator[Executed]:

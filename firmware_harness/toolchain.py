@@ -3,12 +3,12 @@
 import importlib.metadata
 import importlib.util
 import os
-import subprocess
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from ..core.cache import cache_root
 from ..core.errors import ToolError
+from ..core.processes import run_tool
 
 C_FLAGS = ("-std=c99", "-ffreestanding", "-fno-stack-protector", "-g0")
 
@@ -27,14 +27,7 @@ def compiler_version() -> str:
 
 def zig(arguments: Sequence[str], folder: Path | None = None) -> str:
     caches = dict.fromkeys(("ZIG_GLOBAL_CACHE_DIR", "ZIG_LOCAL_CACHE_DIR"), str(cache_root() / "zig"))
-    result = subprocess.run(
-        [zig_folder() / "zig", *arguments],
-        cwd=folder,
-        env=os.environ | caches,
-        stdin=subprocess.DEVNULL,
-        capture_output=True,
-        text=True,
-    )
+    result = run_tool([zig_folder() / "zig", *arguments], cwd=folder, env=os.environ | caches)
     if result.returncode:
         lines = result.stderr.splitlines() or [f"exit status {result.returncode}"]
         raise ToolError(f"the compiler failed: {next((line for line in lines if 'error' in line), lines[-1])}")

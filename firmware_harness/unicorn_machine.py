@@ -6,6 +6,7 @@ from typing import Any
 import unicorn
 from unicorn import arm_const, riscv_const
 
+from ..core.signals import stops_deferred
 from .cores import Core
 from .cycles.trace import Block
 from .elf import Program, instruction_bytes
@@ -43,6 +44,11 @@ class Machine:
             if end == len(missing) or missing[end] != page + 1:
                 self.cpu.mem_map(missing[start] * PAGE, (end - start) * PAGE)
                 start = end
+
+    def run(self, start: int, until: int, most_instructions: int = 0) -> None:
+        # A KeyboardInterrupt that is raised inside a hook would be printed and ignored.
+        with stops_deferred(self.cpu.emu_stop):
+            self.cpu.emu_start(start, until, count=most_instructions)
 
     def register(self, number: int) -> int:
         return self.cpu.reg_read(ARM_REGISTERS[number] if self.is_arm else riscv_const.UC_RISCV_REG_X0 + number)

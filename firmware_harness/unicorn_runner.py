@@ -47,7 +47,7 @@ def run_in_unicorn(image: Image, requests: bytes, most_instructions: int) -> byt
 
     bench.on_block(count)
     try:
-        bench.cpu.emu_start(image.program.entry, 0)
+        bench.run(image.program.entry, 0)
     except unicorn.UcError as error:
         raise ToolError(f"the firmware faulted on {image.core.name}: {error}") from error
     return bytes(bench.replies)

@@ -29,7 +29,7 @@ def run_to(machine: Machine, entry: int, function: int) -> bool:
 
     hook = machine.cpu.hook_add(unicorn.UC_HOOK_BLOCK, arrive, None, function, function)
     try:
-        machine.cpu.emu_start(entry, 2**32 - 2, count=MOST_BOOT_INSTRUCTIONS)
+        machine.run(entry, 2**32 - 2, MOST_BOOT_INSTRUCTIONS)
     except unicorn.UcError:
         return False
     finally:
@@ -49,7 +49,7 @@ def trace_from_entry(machine: Machine, program: Program, function: int, with_rea
     # Code that was translated before the hook existed would not call it.
     cpu.ctl_flush_tb()
     try:
-        cpu.emu_start(function | machine.is_arm, SPARE_STACK_TOP)
+        machine.run(function | machine.is_arm, SPARE_STACK_TOP)
     except unicorn.UcError as error:
         where = program.function_at(trace.blocks[-1].address if trace.blocks else function).name
         raise ToolError(f"the firmware faulted in {where}: {error}") from error

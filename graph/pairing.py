@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import replace
 
 from ..core.errors import InputError, some_of
@@ -25,8 +25,8 @@ def _listed(tensors: list[Tensor]) -> str:
     return some_of([f"{each.name!r} {list(each.shape)}" for each in tensors]) or "none"
 
 
-def pair_states(graph: Graph, audio_shape: Shape, stated: Mapping[str, str], origin: str) -> Graph:
-    """Pairs every port but one input and one output of `audio_shape`, whose axes may come in any order.
+def pair_states(graph: Graph, audio_shapes: Sequence[Shape], stated: Mapping[str, str], origin: str) -> Graph:
+    """Pairs every port but the input and the output of `audio_shapes`, whose axes may come in any order.
 
     `stated` are pairs by name, from input to output. Those of other graphs are ignored.
     """
@@ -39,8 +39,8 @@ def pair_states(graph: Graph, audio_shape: Shape, stated: Mapping[str, str], ori
             raise InputError(f"{origin}: the state {_listed(list(state))} differs in size, or shares its output")
     graph = replace(graph, states=states)
     audio = {
-        _audio_port(ports, audio_shape, side, origin)
-        for side, ports in (("input", graph.plain_inputs), ("output", graph.plain_outputs))
+        _audio_port(*each, origin)
+        for each in zip((graph.plain_inputs, graph.plain_outputs), audio_shapes, ("input", "output"), strict=True)
     }
     likenesses: list[Callable[[Tensor], Hashable]] = [lambda each: (_words(each), each.size), _squeezed]
     for likeness in likenesses:

@@ -1,54 +1,48 @@
 """Checkpoints: a safetensors file whose metadata says how to rebuild the network. Loading runs no code."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import safetensors
 import safetensors.torch
 import torch
 from pydantic import BaseModel, ConfigDict, Field
 
-from ..audio.frontend import FrontEnd, LevelTracker
+from ..audio.frontend import AnyFrontEnd, spectral_framing
 from ..core.atomic import write_file
 from ..core.errors import InputError, unknown_name
 from ..core.formats import parse_json
-from .conv_fsenet import ConvFSENet
-from .dyncp import DynCPConvFSENet
+from .architectures import ARCHITECTURES, Architecture
 
 METADATA_KEY = "stapes"
-ARCHITECTURES: dict[str, Callable[..., torch.nn.Module]] = {
-    "conv-fsenet": ConvFSENet,
-    "conv-fsenet-dyncp": DynCPConvFSENet,
-    "hearing-aid": partial(
-        ConvFSENet, channels=48, inner_channels=128, stacks=1, blocks_per_stack=5, dilation_growth=3
-    ),
-}
-# Eight times the frames, so the level moves an eighth as far in each.
-OWN_FRONT_ENDS = {
-    "hearing-aid": FrontEnd(
-        fft_size=256, hop=32, window="low-delay", level=LevelTracker(attack=1 / 64, release=1 / 1024)
-    )
-}
 
 Width = Annotated[float, Field(gt=0, le=1)]
+Size = Annotated[int, Field(ge=0, le=4096)]
 
 
 class ModelSpec(BaseModel):
+    """`sizes` change the architecture's own. A switch is one or zero."""
+
     model_config = ConfigDict(frozen=True, extra="forbid")
 
     format: Literal[1] = 1
     architecture: str = "conv-fsenet"
-    sizes: dict[str, Annotated[int, Field(gt=0, le=4096)]] = {}
-    widths: tuple[Width, ...] = Field(default=(1.0, 0.5, 0.25), min_length=1)
-    front_end: FrontEnd = Field(default_factory=lambda given: OWN_FRONT_ENDS.get(given["architecture"], FrontEnd()))
+    sizes: dict[str, Size | Annotated[tuple[Size, ...], Field(min_length=1, max_length=16)]] = {}
+    widths: tuple[Width, ...] = Field(default_factory=lambda given: _architecture(given).widths, min_length=1)
+    front_end: AnyFrontEnd = Field(default_factory=lambda given: _architecture(given).front_end)
 
     def build(self) -> torch.nn.Module:
-        if self.architecture not in ARCHITECTURES:
-            raise unknown_name("architecture", self.architecture, ARCHITECTURES)
-        return ARCHITECTURES[self.architecture](bins=self.front_end.bins, **self.sizes)
+        try:
+            return _architecture(dict(self)).build(bins=spectral_framing(self.front_end).bins, **self.sizes)
+        except (TypeError, ValueError, ArithmeticError, IndexError) as error:
+            raise InputError(f"cannot build {self.architecture} with the sizes {self.sizes}: {error}") from error
+
+
+def _architecture(fields: dict[str, Any]) -> Architecture:
+    if (name := fields["architecture"]) not in ARCHITECTURES:
+        raise unknown_name("architecture", name, ARCHITECTURES)
+    return ARCHITECTURES[name]
 
 
 @dataclass(frozen=True)
@@ -63,7 +57,7 @@ class Checkpoint:
         try:
             network = spec.build()
             network.load_state_dict(tensors)
-        except (TypeError, RuntimeError) as error:
+        except RuntimeError as error:
             raise InputError(f"the weights in {path} do not fit the {spec.architecture} that it describes") from error
         if not all(tensor.isfinite().all() for tensor in tensors.values()):
             raise InputError(f"{path} holds weights that are NaN or infinite")

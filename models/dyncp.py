@@ -7,23 +7,11 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from .conv_fsenet import ConvFSENet, ResidualBlock
+from .smoothing import smooth
 
 SURROGATE_STEEPNESS = 10
 # The paper's 43-frame average, as a one-pole filter, is the slowest that a unit starts at.
 SLOWEST_SHARE, FASTEST_SHARE = 1 / 22, 0.8
-
-# An operator of its own, so that it stays whole in a traced graph, where it becomes a state.
-torch.library.define("stapes::smooth", "(Tensor x, Tensor share) -> Tensor")
-
-
-@torch.library.impl("stapes::smooth", "CompositeImplicitAutograd")
-def _smooth(x: Tensor, share: Tensor) -> Tensor:
-    """y += share * (x - y) along (batch, frames, channels), in a logarithmic number of passes."""
-    x, decay = x * share, 1 - share
-    for doubling in range((x.shape[1] - 1).bit_length()):
-        reach = 2**doubling
-        x = x + decay**reach * functional.pad(x[:, :-reach], (0, 0, reach, 0))
-    return x
 
 
 class Gates(nn.Module):
@@ -48,7 +36,7 @@ class Gates(nn.Module):
         self.register_buffer("live", torch.ones(channels))
 
     def forward(self, x: Tensor) -> Tensor:
-        hidden = functional.relu(torch.ops.stapes.smooth(self.squeeze(x).float(), self.pace.sigmoid()))
+        hidden = functional.relu(smooth(self.squeeze(x).float(), self.pace.sigmoid()))
         scores = functional.linear(hidden, self.score.weight * self.live[:, None], self.score.bias * self.live).float()
         gates = (scores > 0).float()
         if not self.training:

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from .probing import probe as probe
     from .raw_tensors import run as run
     from .raw_tensors import run_files as run_files
+    from .scheduling import schedule as schedule
     from .scoring import evaluate as evaluate
     from .settings import Settings as Settings
     from .stages import compile_firmware as compile_firmware
@@ -38,6 +39,7 @@ _HOMES = {
     "check": ".checking",
     "scoring_on": ".cluster",
     "enhance": ".enhancing",
+    "schedule": ".scheduling",
     "evaluate": ".scoring",
     **dict.fromkeys(("profile", "profile_elf"), ".measuring"),
     **dict.fromkeys(("run", "run_files"), ".raw_tensors"),

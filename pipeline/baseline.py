@@ -92,7 +92,7 @@ def device_identity(device: Device) -> dict[str, Any]:
     return device.model_dump(mode="json", include={"name", "core", "clock_mhz", "memory"})
 
 
-def width_figures(graph: Graph, measured: VariantReport, evaluation: Evaluation | None) -> Width:
+def width_figures(graph: Graph, measured: VariantReport, evaluation: Evaluation | None, system: str | None) -> Width:
     costs = {
         "instructions": measured.instructions_per_frame,
         "cycles": measured.cycles_per_frame,
@@ -102,12 +102,12 @@ def width_figures(graph: Graph, measured: VariantReport, evaluation: Evaluation 
     }
     counted = {name: cost for name, cost in costs.items() if cost is not None}
     width = Width(verdict=measured.verdict, costs=counted, layers=_layers(graph, measured))
-    if evaluation is not None:
-        scores = evaluation.variants[measured.name]["int8"]
+    if evaluation is not None and system is not None:
+        scores = evaluation.variants[system]["int8"]
         width.quality = _rounded({metric: score for metric, score in scores.items() if score is not None}, 4)
         width.unscored_clips = len(set().union(*evaluation.unscored.values()))
-        width.least_improved_db = _rounded(evaluation.least_improved.get(measured.name, {}), 2)
-        width.furthest_from_float_db = _rounded(evaluation.furthest_from_float.get(measured.name, {}), 2)
+        width.least_improved_db = _rounded(evaluation.least_improved.get(system, {}), 2)
+        width.furthest_from_float_db = _rounded(evaluation.furthest_from_float.get(system, {}), 2)
     return width
 
 

@@ -1,5 +1,6 @@
 """The CI gate: a model's quality and costs against a baseline and the budget."""
 
+import itertools
 from pathlib import Path
 
 from ..audio.metrics import metric_names
@@ -49,8 +50,11 @@ def check(
     report = measure(model, device, progress)
     evaluation = score_model(model, pairs, settings, progress) if model.front_end else None
     widths = {
-        each.name: width_figures(stored.variant.graph, each, evaluation)
-        for stored, each in zip(model.int8s, report.variants, strict=True)
+        each.name: width_figures(stored.variant.graph, each, evaluation, system)
+        # A sampler is scored as a whole, under its widest width.
+        for stored, each, system in itertools.zip_longest(
+            model.int8s, report.variants, evaluation.variants if evaluation else ()
+        )
     }
     if update or before is None:
         now = Baseline(device=device_identity(device), audio=heard if evaluation else None, widths=widths)

@@ -12,11 +12,12 @@ from ..core.errors import InputError
 from ..core.progress import Progress, silent
 from ..firmware_harness.host import Watcher
 from ..firmware_harness.real_time import DoubleBuffer
-from .model import Model, float_loops
+from .model import Model
 from .probe_log import probe_log
 from .real_time import real_time_stream
 from .report import VariantReport
 from .settings import Settings
+from .systems import firmware_systems, float_systems
 
 Runtime = Literal["firmware", "float"]
 
@@ -37,18 +38,23 @@ def enhance(
     """
     model, jobs = Model(settings, progress), _jobs(source, target)
     front_end = model.required_front_end(model.int8s if runtime == "firmware" else model.required_floats)
-    in_float = None if runtime == "firmware" else float_loops(model.floats[0].path)
+    # Only the C frame loop has probes, a pace and a 32-bit entry.
+    in_python = None
+    if runtime == "float" or model.schedule:
+        in_python = next(iter((float_systems if runtime == "float" else firmware_systems)(model).values()))()
     logging, paced = nullcontext(), None
     if on_dropouts is not None:
         from .measuring import measure, ready_device
 
-        if in_float or (device := ready_device(settings)).clock_mhz is None:
-            raise InputError("playing in real time needs the firmware, and a part or a --clock-mhz")
+        if in_python or (device := ready_device(settings)).clock_mhz is None:
+            raise InputError(
+                "playing in real time needs the firmware of a model that streams, and a part or a --clock-mhz"
+            )
         paced = measure(model, device, progress).variants[0]
     if probes_csv is not None:
         if on_dropouts is not None:
             raise InputError("--probes-csv needs every frame, so it does not go with --device")
-        if in_float or model.probes is None:
+        if in_python or model.probes is None:
             raise InputError("--probes-csv needs the firmware of a model that has probes; `stapes probe` fits them")
         if probes_csv.resolve() in map(Path.resolve, (*jobs, *jobs.values())):
             raise InputError(f"{probes_csv} is one of the audio files")
@@ -59,7 +65,7 @@ def enhance(
             name = noisy.relative_to(source).as_posix() if source.is_dir() else noisy.name
             watchers, buffers = log.watchers(name) if log else itertools.repeat(None), list[DoubleBuffer]()
             enhance_file(
-                noisy, enhanced, in_float or _firmware_loops(model, noisy, watchers, paced, buffers), front_end
+                noisy, enhanced, in_python or _firmware_loops(model, noisy, watchers, paced, buffers), front_end
             )
             if on_dropouts is not None:
                 on_dropouts(enhanced, sum(each.dropped for each in buffers), sum(each.frames for each in buffers))

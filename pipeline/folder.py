@@ -1,5 +1,7 @@
 """The output folder. Its manifest lists what Stapes wrote, and nothing else there is ever replaced or deleted."""
 
+import os
+import zlib
 from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
 from pathlib import Path, PurePosixPath
@@ -8,8 +10,10 @@ from typing import Literal
 from pydantic import BaseModel, field_validator
 
 from ..core.atomic import replacing, write_file
+from ..core.cache import locked
 from ..core.errors import InputError
-from ..core.formats import parse_json
+from ..core.formats import parse_json, read_text
+from ..core.signals import stops_deferred
 
 MANIFEST_FILE = "stapes.json"
 PROBES_FILE = "probes.json"
@@ -18,22 +22,25 @@ PROBES_FILE = "probes.json"
 class Manifest(BaseModel):
     format: Literal[1] = 1
     files: list[str]
+    checksums: dict[str, int] = {}
+    """By file, so that one that the user has changed counts as theirs."""
     # False only while files are being swapped in, so that a kill just then cannot pass for a whole folder.
     is_complete: bool = True
 
-    @field_validator("files")
+    @field_validator("files", "checksums")
     @classmethod
-    def _stay_inside(cls, files: list[str]) -> list[str]:
+    def _stay_inside(cls, files: Iterable[str]) -> Iterable[str]:
         if any(PurePosixPath(name).is_absolute() or ".." in name or set(name) & set(":\\") for name in files):
             raise ValueError("a listed file lies outside the folder")
         return files
 
+    def encoded(self) -> bytes:
+        return (self.model_dump_json(indent=2) + "\n").encode()
+
 
 def read_manifest(folder: Path) -> Manifest | None:
     path = folder / MANIFEST_FILE
-    return (
-        parse_json(Manifest, path.read_text(encoding="utf-8-sig", errors="replace"), path) if path.is_file() else None
-    )
+    return parse_json(Manifest, read_text(path), path) if path.is_file() else None
 
 
 def model_files(folder: Path, quantized: bool) -> list[Path]:
@@ -64,26 +71,39 @@ def check_free(folder: Path, names: Iterable[str]) -> list[str]:
     if not nearest.is_dir():
         raise InputError(f"{nearest} is a file, so {folder} cannot be the output folder")
     manifest = read_manifest(folder)
-    ours = manifest.files if manifest else []
+    listed, checksums = (manifest.files, manifest.checksums) if manifest else ([], {})
+    present = (name for name in checksums if (folder / name).is_file())
+    changed = {name for name in present if _checksum((folder / name).read_bytes()) != checksums[name]}
     for name in names:
-        if name not in ours and (folder / name).exists():
+        if name in changed:
+            raise InputError(f"{folder / name} was changed after Stapes wrote it; move it, or use another --out")
+        if name not in listed and os.path.lexists(folder / name):
             raise InputError(f"{folder / name} was not written by Stapes; move it, or use another --out")
-    return ours
+    return [name for name in listed if name not in changed]
+
+
+def _checksum(content: bytes) -> int:
+    """Git on Windows changes the ends of lines."""
+    return zlib.crc32(content.replace(b"\r\n", b"\n"))
+
+
+def check_own(folder: Path, names: list[str]) -> None:
+    """For a command whose few files must not take the place of a deployed model's."""
+    if set(check_free(folder, names)) - set(names):
+        raise InputError(f"{folder} holds other output of Stapes, which would be lost; use another --out")
 
 
 def write_folder(folder: Path, files: Mapping[str, bytes | str]) -> None:
     """Every file is drafted before any is replaced, so a failure leaves the earlier output whole."""
-    earlier = check_free(folder, files)
-
-    def record(manifest: Manifest) -> None:
-        write_file(folder / MANIFEST_FILE, manifest.model_dump_json(indent=2) + "\n")
-
-    with ExitStack() as drafts:
-        for name, content in files.items():
-            drafts.enter_context(replacing(folder / name)).write_bytes(
-                content.encode() if isinstance(content, str) else content
-            )
-        record(Manifest(files=sorted({*earlier, *files}), is_complete=False))
-    for name in set(earlier) - set(files):
-        (folder / name).unlink(missing_ok=True)
-    record(Manifest(files=sorted(files)))
+    contents = {name: content.encode() if isinstance(content, str) else content for name, content in files.items()}
+    with locked(folder), ExitStack() as drafts:
+        earlier = check_free(folder, files)
+        whole = Manifest(files=sorted(files), checksums={name: _checksum(contents[name]) for name in sorted(files)})
+        # Drafts are swapped in from last to first, so this one follows all the others.
+        for name, content in ({MANIFEST_FILE: whole.encoded()} | contents).items():
+            drafts.enter_context(replacing(folder / name)).write_bytes(content)
+        with stops_deferred():
+            write_file(folder / MANIFEST_FILE, Manifest(files=sorted({*earlier, *files}), is_complete=False).encoded())
+            for name in set(earlier) - set(files):
+                (folder / name).unlink(missing_ok=True)
+            drafts.close()

@@ -36,13 +36,13 @@ def write_widths(variants: Sequence[Variant], folder: Path) -> None:
 def exported_checkpoint(path: Path, progress: Progress) -> list[Path]:
     def export(folder: Path) -> None:
         progress("export", 0, 1)
-        from ..export.torch_reader import read_torch
+        from ..export.own_networks import graph_of
         from ..models.checkpoint import Checkpoint
 
         checkpoint, variants = Checkpoint.load(path), []
         front_end, widths = checkpoint.spec.front_end, checkpoint.spec.widths
         for width in widths:
-            variants.append(Variant(read_torch(checkpoint.network, front_end.bins, width), width, front_end))
+            variants.append(Variant(graph_of(checkpoint.network, front_end, width), width, front_end))
             progress("export", len(variants), len(widths))
         write_widths(variants, folder)
 

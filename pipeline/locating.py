@@ -3,9 +3,9 @@
 from pathlib import Path
 
 from ..core.errors import InputError, unknown_name
+from ..core.limits import MOST_MODEL_BYTES
 from ..export.factory import Factory
 from ..models import BUNDLED
-from .folder import PROBES_FILE
 
 FOREIGN_SUFFIXES = (".onnx", ".tflite", ".keras", ".h5")
 
@@ -29,6 +29,8 @@ def locate(name: str) -> Source:
             f"cannot read {name}: a model is a bundled name, a .safetensors checkpoint, an .onnx, .tflite, .keras or "
             ".h5 file, a SavedModel or output folder, or module:factory for torch"
         )
+    if path.stat().st_size > MOST_MODEL_BYTES:
+        raise InputError(f"{path} is over the limit of {MOST_MODEL_BYTES >> 20} MiB for a model")
     return path
 
 
@@ -36,11 +38,11 @@ def is_output_folder(source: Source) -> bool:
     return isinstance(source, Path) and source.is_dir() and not (source / "saved_model.pb").is_file()
 
 
-def own_probes(source: Source) -> Path | None:
-    """An output folder holds its probes, and a checkpoint's lie beside it."""
+def own_file(source: Source, name: str) -> Path | None:
+    """An output folder holds its probes or its schedule, and a checkpoint's lie beside it."""
     if not isinstance(source, Path):
         return None
-    path = source / PROBES_FILE if source.is_dir() else source.with_suffix(f".{PROBES_FILE}")
+    path = source / name if source.is_dir() else source.with_suffix(f".{name}")
     return path if path.is_file() else None
 
 

@@ -1,5 +1,6 @@
 """Builds a model for a device, runs it there and judges it."""
 
+import functools
 import timeit
 from abc import ABC, abstractmethod
 from pathlib import Path
@@ -7,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from ..audio.blocks import BlockFrontEnd
 from ..core.cache import cached_folder, source_digest
 from ..core.errors import InputError, ToolError
 from ..core.progress import Progress, silent
@@ -20,14 +22,17 @@ from ..firmware_harness.image import Image, build_image
 from ..firmware_harness.profiling import profile_frame, profile_function
 from ..firmware_harness.qemu_runner import require_qemu
 from ..firmware_harness.real_time import DoubleBuffer
+from ..firmware_harness.share import Share
 from ..firmware_harness.toolchain import compiler_version
 from ..graph.macs import graph_macs
+from .block_costs import total_blocks
 from .model import Model, Stored
 from .report import CycleBasis, FunctionReport, ImageReport, MemoryMap, Report, VariantReport
 from .settings import Settings
 from .stimulus import count_gates, measured_latency_ms, stimulus
 
 WORST_CASE_FRAMES = 12
+MOST_TRACED_MACS, MOST_EMULATED_MACS = 30_000_000, 1_000_000_000
 DEFAULT_BAUD = 115_200
 
 
@@ -90,7 +95,9 @@ def measure(model: Model, device: Device, progress: Progress) -> Report:
         report = _measured(_OnHost(model, device), progress)
     else:
         report = _measured_on_core(model, device, progress)
-    report.model, report.audio = model.name, model.front_end and model.profiling_audio[0]
+    report.model, report.audio = model.name, model.int8s[0].variant.frame_loop and model.profiling_audio[0]
+    if isinstance(model.front_end, BlockFrontEnd):
+        total_blocks(report, model.front_end, model.schedule, device)
     return report
 
 
@@ -143,7 +150,7 @@ class _Bench(ABC):
             gating=count_gates(self.model, index, inputs),
             **self._costs(index, inputs),
         )
-        if (front_end := variant.front_end) is not None:
+        if (front_end := variant.frame_loop) is not None:
             report.hop_ms, measured = 1000 * front_end.frame_seconds, measured_latency_ms(self.model, index, front_end)
             # A network may hold frames back to see ahead, which its front end does not show.
             latency = max(front_end.algorithmic_latency_ms, measured or 0)
@@ -160,7 +167,7 @@ class _Bench(ABC):
 
 def judge_time(report: VariantReport, device: Device) -> None:
     """In place: the deadline, and the frames that miss it. A board's figures take the place of the estimate."""
-    if report.hop_ms is None or report.cycles_per_frame is None or device.clock_mhz is None:
+    if report.hop_ms is None or report.calls_per_block or report.cycles_per_frame is None or device.clock_mhz is None:
         return
     cycles, error = report.cycles_per_frame, device.processor.cycle_error
     cycles, error = (report.board.cycles_per_frame, 0) if report.board else (cycles, error)
@@ -185,7 +192,11 @@ class _OnHost(_Bench):
 class _OnCore(_Bench):
     def __init__(self, model: Model, device: Device) -> None:
         super().__init__(model, device)
-        self._image, self._most_ram = self._build(model.int8s), 0
+        if (macs := graph_macs(model.int8s[0].variant.graph)) > MOST_EMULATED_MACS:
+            raise InputError(
+                f"one call takes {macs:,} MACs, over the {MOST_EMULATED_MACS:,} that can be emulated; use --device host"
+            )
+        self._image, self._most_ram, self._layers = self._build(model.int8s), 0, functools.cache(self._traced)
 
     def whole(self) -> ImageReport:
         limits = self._memory_limits(self._image, self._most_ram)
@@ -199,10 +210,12 @@ class _OnCore(_Bench):
         for run in runs:
             check_against_host(run.outputs, on_host[: len(run.outputs)], core)
         self._most_ram = max(self._most_ram, *(run.ram_bytes for run in runs))
-        layers = profile_frame(self._image, index, inputs, self.device)
-        traced, worst = sum(each.instructions for each in layers), max(int(run.instructions.max()) for run in runs)
+        worst = max(int(run.instructions.max()) for run in runs)
+        layers = self._layers(index) if self._can_trace(index) else []
+        # A width that is too long to trace takes the narrowest one's cycles for each instruction.
+        traced = layers or self._layers(len(self.model.int8s) - 1)
         # The traced frame is the first. Frames differ by a few branches, which cost what the rest does.
-        cycles = round(worst * sum(each.cycles for each in layers) / traced)
+        cycles = round(worst * sum(each.cycles for each in traced) / sum(each.instructions for each in traced))
 
         alone = self._image if len(self.model.int8s) == 1 else self._build([self.model.int8s[index]])
         fullest = (
@@ -225,6 +238,14 @@ class _OnCore(_Bench):
             "estimated_ms_per_frame": self.device.milliseconds(cycles),
             "layers": layers,
         }
+
+    def _can_trace(self, index: int) -> bool:
+        return (
+            index == len(self.model.int8s) - 1 or graph_macs(self.model.int8s[index].variant.graph) <= MOST_TRACED_MACS
+        )
+
+    def _traced(self, index: int) -> list[Share]:
+        return profile_frame(self._image, index, stimulus(self.model, index), self.device)
 
     def _build(self, widths: list[Stored]) -> Image:
         core = self.device.processor

@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from .. import audio
+from ..audio.blocks import BlockFrontEnd
 from ..audio.files import find_audio
 from ..audio.frontend import AnyFrontEnd
 from ..audio.streaming import FrameLoop
@@ -29,7 +30,8 @@ from ..graph.ir import STATED_RANGE
 from ..graph.probes import Probes, fingerprint
 from .folder import PROBES_FILE, model_files
 from .importing import capped, exported_checkpoint, imported, write_widths
-from .locating import has_suffix, is_output_folder, locate, own_probes
+from .locating import has_suffix, is_output_folder, locate, own_file
+from .sampling import DEFAULT_STEPS, SCHEDULE_FILE, read_schedule
 from .settings import Settings
 
 BUNDLED_AUDIO = Path(audio.__file__).parent / "bundled"
@@ -57,7 +59,7 @@ class Model:
         self._settings, self._progress = settings, progress
         self.name = Path(settings.model).absolute().name
         self.source = locate(str(settings.model))
-        self._given_front_end = settings.front_end
+        self._given_front_end, self.seed = settings.front_end, settings.seed
         if settings.fine_tune and (settings.second_stage or not isinstance(self.source, Factory)):
             raise InputError("--fine-tune takes a torch model of one stage, named as module:factory")
         if settings.calib is not None:
@@ -96,7 +98,7 @@ class Model:
     @cached_property
     def probes(self) -> Probes | None:
         """Those that the settings name, or else the model's own, if they still fit it."""
-        given, own = self._settings.probes, own_probes(self.source)
+        given, own = self._settings.probes, own_file(self.source, PROBES_FILE)
         if (path := given or own) is None:
             return None
         path = path / PROBES_FILE if path.is_dir() else path
@@ -120,6 +122,22 @@ class Model:
             return str(self._settings.noisy), find_audio(self._settings.noisy)
         return "the bundled demo audio", [DEMO_CLIP]
 
+    @cached_property
+    def schedule(self) -> tuple[float, ...]:
+        """The width of each step, or empty for a model that streams. Its own serves unless widths are chosen."""
+        widths = [each.variant for each in self.floats or self.int8s]
+        front_end, chosen = widths[0].front_end, [each.width for each in widths]
+        has_sampler = isinstance(front_end, BlockFrontEnd) and front_end.sde is not None
+        if self._settings.schedule is not None:
+            if not has_sampler:
+                raise InputError(f"{self.name} has no sampler, so it takes no schedule")
+            return read_schedule(self._settings.schedule, chosen)
+        if not has_sampler:
+            return (chosen[0],) * isinstance(front_end, BlockFrontEnd)
+        if (own := own_file(self.source, SCHEDULE_FILE)) and not self._settings.widths:
+            return read_schedule(own, chosen)
+        return (chosen[0],) * DEFAULT_STEPS
+
     @property
     def identities(self) -> list[int]:
         """By which a board says which widths it holds."""
@@ -139,7 +157,7 @@ class Model:
         self, instruction_set: InstructionSet, widths: Sequence[Stored] = (), name: str = DEFAULT_NAME
     ) -> Library:
         graphs = {each.variant.name: each.variant.graph for each in widths or self.int8s}
-        return generate_library(graphs, self.front_end, instruction_set, self.probes, name)
+        return generate_library(graphs, self.int8s[0].variant.frame_loop, instruction_set, self.probes, name)
 
     @cached_property
     def _host_library(self) -> Library:
@@ -216,6 +234,11 @@ class Model:
             self._progress("calibrate", 0, len(variants))
             from ..quantize.search import quantize_widths
 
+            if isinstance(front_end, BlockFrontEnd):
+                from ..quantize.trajectories import quantize_blocks
+
+                write_widths(quantize_blocks(variants, clips, forced, tolerance_db, self._progress), folder)
+                return
             tuned = self._fine_tuned(clips)
             widths = quantize_widths(
                 tuned or variants, clips, forced, tolerance_db, self._progress, variants if tuned else ()

@@ -20,7 +20,7 @@ from ..training.probes.settings import TARGETS, ProbeSettings
 from ..training.probes.sources import Fold, find_noises, find_speakers
 from ..training.probes.stream import Stream, build_stream
 from ..training.probes.verification import verification_error
-from .folder import PROBES_FILE, check_free, write_folder
+from .folder import PROBES_FILE, check_own, write_folder
 from .model import Model, Stored
 from .probe_report import REPORT_FILES, ProbeReport, report_files
 from .settings import Settings
@@ -39,8 +39,7 @@ class Run(NamedTuple):
 
 def probe(settings: Settings, asked: ProbeSettings, progress: Progress = silent) -> ProbeReport:
     """Writes the probes, and a report on them, to `asked.out`."""
-    if set(check_free(asked.out, files := [PROBES_FILE, *REPORT_FILES])) - set(files):
-        raise InputError(f"{asked.out} holds other output of Stapes, which would be lost; use another --out")
+    check_own(asked.out, [PROBES_FILE, *REPORT_FILES])
     rng = np.random.default_rng(asked.seed)
     speakers, noises, model = find_speakers(asked, rng), find_noises(asked, rng), Model(settings, progress)
     front_end, widths = model.required_front_end(model.int8s), model.int8s
@@ -71,7 +70,7 @@ def probe(settings: Settings, asked: ProbeSettings, progress: Progress = silent)
 
 
 def _run(stored: Stored, graph: Graph, stream: Stream, probes: Probes | None = None) -> Run:
-    library = generate_library({stored.variant.name: graph}, stored.variant.front_end, host_instruction_set(), probes)
+    library = generate_library({stored.variant.name: graph}, stored.variant.frame_loop, host_instruction_set(), probes)
     seen: list[np.ndarray] = []
     enhanced = enhance_samples(stream.noisy, HostFirmware(library).stream(0, seen.append), stream.framing)
     return Run(enhanced, np.concatenate(seen)[: len(stream.folds)])

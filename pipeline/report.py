@@ -97,6 +97,8 @@ class VariantReport(Memory):
     board: BoardTime | None = None
     ethos_u55: EthosEstimate | None = None
     hop_ms: float | None = None
+    calls_per_block: int | None = None
+    """For a model that works in blocks, whose figures per frame are for one call."""
     dropped_frames: int | None = None
     algorithmic_latency_ms: float | None = None
     measured_latency_ms: float | None = None
@@ -132,6 +134,20 @@ class CycleBasis(BaseModel):
     """Whether they come from a formula, with memory sizes from a stand-in core."""
 
 
+class Sampling(BaseModel):
+    """One block of a model that cannot stream, under its schedule. The sampler's sums and FFTs are left out."""
+
+    schedule: tuple[float, ...]
+    calls: int
+    hop_ms: float
+    macs: int
+    instructions: int | None
+    cycles: int | None
+    estimated_ms: float | None
+    shortfall: float | None
+    """The time that it takes, over the time that the device has."""
+
+
 class Report(BaseModel):
     format: Literal[1] = 1
     model: str
@@ -143,6 +159,7 @@ class Report(BaseModel):
     cycles: CycleBasis | None
     image: ImageReport
     variants: list[VariantReport]
+    sampling: Sampling | None = None
     evaluation: Evaluation | None = None
 
     @computed_field
@@ -164,6 +181,13 @@ class Report(BaseModel):
             if self.fails
             else f"The widest width that fits {self.device} is {self.widest_that_fits}."
         ]
+        if self.sampling and (shortfall := self.sampling.shortfall):
+            outcome = (
+                f"falls short by a factor of {shortfall:,.1f}"
+                if shortfall > 1
+                else f"takes {shortfall:.0%} of the time"
+            )
+            lines.append(f"Under its schedule, {self.device} {outcome} (estimate).")
         if self.variants[0].algorithmic_latency_ms is None:
             lines.append("Only memory is judged: without a front end there is no deadline.")
         lines += [

@@ -62,7 +62,7 @@ def _draw_budget(axes: Axes, variant: VariantReport, name: str, is_vertical: boo
 
 
 def _quality_against_cost(report: Report) -> Iterator[Picture]:
-    unprocessed = report.evaluation.unprocessed if report.evaluation else {}
+    unprocessed = report.evaluation.unprocessed if report.evaluation and not report.sampling else {}
     if (metric := next((name for name, value in unprocessed.items() if value is not None), None)) is None:
         return
     figure, (unit, times), widths = new_figure(3.2), _time_axis(report), report.variants
@@ -89,7 +89,7 @@ def _quality_against_cost(report: Report) -> Iterator[Picture]:
 
 
 def _frame_time(report: Report) -> Iterator[Picture]:
-    if not report.variants[0].instructions_by_frame:
+    if len(report.variants[0].instructions_by_frame) < 2:
         return
     figure, (unit, worsts) = new_figure(3), _time_axis(report)
     timeline, spread = figure.subplots(1, 2, sharey=True, width_ratios=(4, 1))

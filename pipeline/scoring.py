@@ -2,7 +2,7 @@
 
 import hashlib
 import importlib.metadata
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from itertools import pairwise
 from pathlib import Path
@@ -10,23 +10,22 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..audio.blocks import BlockFrontEnd
 from ..audio.files import has_over_16_bits
 from ..audio.framing import Framing
 from ..audio.metrics import metric_names, score, si_sdr
 from ..audio.pairs import Pair, pair_folders
-from ..audio.streaming import FrameLoop, enhance_samples
+from ..audio.streaming import enhance_samples
 from ..core.cache import cached_folder, source_digest
+from ..core.processes import in_parallel
 from ..core.progress import Progress, silent
-from ..firmware_harness.host import HostFirmware
-from .model import BUNDLED_AUDIO, Model, float_loops
+from .model import BUNDLED_AUDIO, Model
 from .report import Evaluation, Quality
 from .settings import Settings
+from .systems import Loops, firmware_systems, float_systems
 
 CLIPS_PER_TASK = 16
 WORST_CLIPS = 3
-
-# Called in the worker that will use it. It returns a maker of fresh frame loops.
-Enhancer = Callable[[], Callable[[], FrameLoop]]
 
 
 def evaluate(settings: Settings, progress: Progress = silent) -> Evaluation:
@@ -61,14 +60,13 @@ def audio_digests(pairs: Sequence[Pair]) -> Digests:
 
 def score_model(model: Model, pairs: list[Pair], settings: Settings, progress: Progress) -> Evaluation:
     model.required_front_end(model.int8s)
-    floats = {each.variant.name for each in model.floats}
-    systems = [
-        (each.variant.name, kind)
-        for each in model.int8s
-        for kind in ("float", "int8")
-        if kind == "int8" or each.variant.name in floats
-    ]
-    rows, metrics = _cached_rows(model, pairs, progress), metric_names()
+    floats, firmware = (
+        float_systems(model),
+        firmware_systems(model, all(has_over_16_bits(pair.noisy) for pair in pairs)),
+    )
+    kinds = {"float": floats, "int8": firmware}
+    systems = {(name, kind): own[name] for name in firmware for kind, own in kinds.items() if name in own}
+    rows, metrics = _cached_rows(model, list(systems.values()), pairs, progress), metric_names()
     scores, closeness = rows[..., :-1], rows[..., -1]
     # A clip counts for all systems or for none, so that their means can be compared.
     scored = np.asarray(np.isfinite(scores).all(axis=1))
@@ -109,41 +107,31 @@ def score_model(model: Model, pairs: list[Pair], settings: Settings, progress: P
     return evaluation
 
 
-def _cached_rows(model: Model, pairs: list[Pair], progress: Progress) -> np.ndarray:
+def _cached_rows(model: Model, enhancers: list[Loops], pairs: list[Pair], progress: Progress) -> np.ndarray:
     libraries = ("ai-edge-litert", "numpy", "pystoi", "scipy", "soundfile", "soxr", *{"pesq"} & set(metric_names()))
     key = [source_digest("audio", "graph", "export", "codegen", "firmware_harness", "pipeline")]
     key += [f"{name} {importlib.metadata.version(name)}" for name in libraries]
     key += [*(each.path.read_bytes() for each in model.floats + model.int8s), *audio_digests(pairs).by_pair]
-    folder = cached_folder("scores", key, lambda draft: np.save(draft / "rows.npy", _rows(model, pairs, progress)))
+    key.append(repr((model.schedule, model.seed)))
+    compute = partial(_rows, enhancers, model.required_front_end(model.int8s), pairs, progress)
+    folder = cached_folder("scores", key, lambda draft: np.save(draft / "rows.npy", compute()))
     return np.load(folder / "rows.npy")
 
 
-def _firmware_loops(firmware: HostFirmware, width: int) -> Callable[[], FrameLoop]:
-    return partial(firmware.stream, width)
-
-
-def _rows(model: Model, pairs: list[Pair], progress: Progress) -> np.ndarray:
-    import joblib
-
-    front_end, enhancers = model.required_front_end(model.int8s), list[Enhancer]()
-    firmware = model.host_32 if all(has_over_16_bits(pair.noisy) for pair in pairs) else model.host
-    for index, stored in enumerate(model.int8s):
-        own = [each for each in model.floats if each.variant.name == stored.variant.name]
-        enhancers += [
-            *(partial(float_loops, each.path.absolute()) for each in own),
-            partial(_firmware_loops, firmware, index),
-        ]
+def _rows(enhancers: list[Loops], front_end: Framing, pairs: list[Pair], progress: Progress) -> np.ndarray:
     progress("score", 0, len(pairs))
     located = [Pair(pair.clean.absolute(), pair.noisy.absolute()) for pair in pairs]
-    tasks = [located[start : start + CLIPS_PER_TASK] for start in range(0, len(pairs), CLIPS_PER_TASK)]
-    run, rows = joblib.Parallel(n_jobs=-1 if len(tasks) > 1 else 1, return_as="generator"), list[np.ndarray]()
-    for result in run(joblib.delayed(_score_clips)(task, enhancers, front_end) for task in tasks):
-        rows.extend(np.asarray(result))
+    # A sampler takes seconds for each clip.
+    size = 2 if isinstance(front_end, BlockFrontEnd) else CLIPS_PER_TASK
+    tasks = [(located[start : start + size], enhancers, front_end) for start in range(0, len(pairs), size)]
+    rows = list[np.ndarray]()
+    for result in in_parallel(_score_clips, tasks, is_worth_it=len(tasks) > 1):
+        rows.extend(result)
         progress("score", len(rows), len(pairs))
     return np.array(rows)
 
 
-def _score_clips(pairs: Sequence[Pair], enhancers: Sequence[Enhancer], front_end: Framing) -> np.ndarray:
+def _score_clips(pairs: Sequence[Pair], enhancers: Sequence[Loops], front_end: Framing) -> np.ndarray:
     """(clips, systems, metrics). The first system is no processing. A last metric is SI-SDR against the one before."""
     new_loops, rows = [enhancer() for enhancer in enhancers], []
     for pair in pairs:

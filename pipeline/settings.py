@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 from ..core.errors import InputError
-from ..core.formats import parse_fields, read_toml
-from ..core.units import Fraction, Megahertz
+from ..core.formats import BACKSLASH_HINT, parse_fields, read_toml
+from ..core.units import Fraction, Hertz, Megahertz
 from ..firmware_harness.devices import DEFAULT_DEVICE, Device, find_device
 from .folder import holds_int8
 
@@ -72,7 +72,7 @@ class Settings(BaseModel):
     fft: int | None = None
     hop: int | None = None
     window: Literal["sqrt-hann", "hann", "none"] | None = None
-    rate: int | None = None
+    rate: Hertz | None = None
     second_stage: NameOrPath | None = None
     states: States = {}
     """From input to output, where names and shapes do not tell."""
@@ -82,6 +82,9 @@ class Settings(BaseModel):
     fine_tune: Annotated[int, Field(ge=0)] | None = None
     max_open: Annotated[int, Field(gt=0)] | None = None
     probes: Path | None = None
+    schedule: NameOrPath | None = None
+    """A diffusion sampler's: a file, or the steps at each width, as in 1/5/24."""
+    seed: Annotated[int, Field(ge=0)] = 0
 
     @model_validator(mode="after")
     def _scoring_needs_both(self) -> Self:
@@ -143,9 +146,12 @@ def _read(config: Path) -> dict[str, Any]:
         if value == "":
             raise InputError(f"{config}: {key} is empty; give it a value, or remove the line")
         if isinstance(value, str):
-            path = config.parent / Path(value).expanduser()
+            if min(value) < " ":
+                raise InputError(f"{config}: {key} holds a control character; {BACKSLASH_HINT}")
+            # One file serves a Windows desk and a Linux CI.
+            path = config.parent / Path(value.replace("\\", "/")).expanduser()
             is_model = key in ("model", "second_stage")
             is_file = (is_model or key == "device") and path.suffix and (":" not in path.name or ".py:" in path.name)
-            if key in PATH_KEYS or is_file or (is_model and path.is_dir()):
+            if key in PATH_KEYS or is_file or (is_model and path.is_dir()) or (key == "schedule" and path.exists()):
                 stored[key] = path
     return stored

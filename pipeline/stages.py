@@ -12,10 +12,10 @@ from ..export.variant import Variant
 from ..firmware_harness.package import package, self_test
 from ..graph.passes import part_for
 from .folder import PROBES_FILE, check_free, write_folder
-from .listening import report_clips, sample_files
 from .measuring import measure, ready_device
 from .model import Model, Stored
 from .report import Report
+from .sampling import SCHEDULE_FILE, StoredSchedule
 from .scoring import noisy_folder, score_model, scoring_pairs
 from .settings import Settings
 from .stimulus import demo_frames, stimulus
@@ -26,7 +26,7 @@ Files = dict[str, bytes | str]
 def export(settings: Settings, progress: Progress = silent) -> Path:
     """Every width as a float streaming step, in ONNX and TFLite."""
     model = _open(settings, progress)
-    write_folder(settings.out, _model_files(model.required_floats))
+    write_folder(settings.out, _model_files(model.required_floats) | _schedule_file(model))
     return settings.out
 
 
@@ -46,6 +46,9 @@ def compile_firmware(settings: Settings, progress: Progress = silent) -> Path:
 
 def deploy(settings: Settings, progress: Progress = silent) -> Report:
     """Every stage for every width, then a verdict on the device and scores on the audio."""
+    from .listening import Listener
+    from .report_page import report_html
+
     device, pairs, model = ready_device(settings), scoring_pairs(settings), _open(settings, progress)
     check_free(settings.out, ["report.json", "report.html"])
     files = _compiled_files(model, device.processor.instruction_set, settings.name)
@@ -55,18 +58,16 @@ def deploy(settings: Settings, progress: Progress = silent) -> Report:
     report, clips = measure(model, device, progress), []
     if model.front_end is not None:
         report.evaluation = score_model(model, pairs, settings, progress)
-        files |= sample_files(model, report, pairs[0].noisy, noisy_folder(settings))
-        clips += report_clips(model, report, report.evaluation, noisy_folder(settings))
+        listener = Listener(model, report, report.evaluation, noisy_folder(settings))
+        files, clips = files | listener.files(pairs[0].noisy), list(listener.for_report())
     for variant in report.variants:
-        variant.quality = report.evaluation.variants[variant.name] if report.evaluation else {}
+        variant.quality = report.evaluation.variants.get(variant.name, {}) if report.evaluation else {}
         names = {
             f"{kind}{suffix}": _file_name(kind, variant.name + suffix)
             for kind in ("onnx", "tflite")
             for suffix in ("", "_int8")
         }
         variant.files = {role: name for role, name in names.items() if name in files}
-    from .report_page import report_html
-
     write_folder(
         settings.out,
         files | {"report.json": report.model_dump_json(indent=2) + "\n", "report.html": report_html(report, clips)},
@@ -105,13 +106,17 @@ def _model_files(widths: list[Stored]) -> Files:
     return files
 
 
+def _schedule_file(model: Model) -> Files:
+    return {SCHEDULE_FILE: StoredSchedule(widths=model.schedule).model_dump_json() + "\n"} if model.schedule else {}
+
+
 def _quantized_files(model: Model) -> Files:
     probes: Files = {PROBES_FILE: model.probes.model_dump_json() + "\n"} if model.probes else {}
-    return _model_files(model.floats + model.int8s) | probes
+    return _model_files(model.floats + model.int8s) | probes | _schedule_file(model)
 
 
 def _compiled_files(model: Model, instruction_set: InstructionSet, name: str | None) -> Files:
     library = model.library(instruction_set, name=name or DEFAULT_NAME)
-    frames = to_pcm(demo_frames(model.front_end)) if model.front_end else stimulus(model, 0)
-    files = package(library, self_test(model.host, frames, model.front_end is not None), model.identities)
+    frames = to_pcm(demo_frames(library.front_end)) if library.front_end else stimulus(model, 0)
+    files = package(library, self_test(model.host, frames, library.front_end is not None), model.identities)
     return _quantized_files(model) | {f"firmware/{path}": text for path, text in files.items()}

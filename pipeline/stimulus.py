@@ -25,10 +25,10 @@ def demo_frames(front_end: Framing) -> np.ndarray:
 def stimulus(model: Model, index: int) -> np.ndarray:
     """(frames, values): noisy speech for a frame loop, and seeded random codes for a bare network."""
     variant = model.int8s[index].variant
-    if (front_end := variant.front_end) is None:
+    if (front_end := variant.frame_loop) is None:
         rng, parts = np.random.default_rng(0), []
         for tensor in variant.graph.plain_inputs:
-            shape, limits = (RANDOM_FRAMES, tensor.size), CODE_LIMITS.get(tensor.dtype)
+            shape, limits = (1 if variant.front_end else RANDOM_FRAMES, tensor.size), CODE_LIMITS.get(tensor.dtype)
             parts.append((rng.integers(*limits, shape) if limits else rng.random(shape)).astype(tensor.dtype))
         return np.hstack([part.view(np.int8) for part in parts])
     frames, samples = GATED_FRAMES if masks_of(variant.graph) else AUDIO_FRAMES, np.zeros(0, np.float32)

@@ -7,7 +7,8 @@ import numpy as np
 from ..core.errors import some_of
 from ..export.precision_report import OVERLOAD_FRAMES, PrecisionReport
 from ..firmware_harness.share import Share
-from .report import CycleBasis, Evaluation, FunctionReport, Report, VariantReport
+from .report import CycleBasis, Evaluation, FunctionReport, Report, Sampling, VariantReport
+from .sampling import schedule_text
 from .table import Table
 
 WORST_LAYERS = 5
@@ -81,7 +82,25 @@ def cost_table(report: Report) -> Table:
     if len(report.variants) > 1 and report.image.flash_bytes is not None:
         flash, ram = report.image.flash_bytes, report.image.ram_bytes
         notes.append(f"One image with every width: {flash:,} bytes of flash, {ram:,} of RAM.")
-    return Table(f"Cost of a frame on {report.device}", ["", *(each.name for each in report.variants)], rows, notes)
+    return Table(
+        f"Cost of {'one call' if report.sampling else 'a frame'} on {report.device}",
+        ["", *(each.name for each in report.variants)],
+        rows,
+        notes,
+    )
+
+
+def sampling_table(sampling: Sampling) -> Table:
+    rows = [
+        ["calls", _number(sampling.calls)],
+        ["MACs", _number(sampling.macs)],
+        ["instructions", _number(sampling.instructions)],
+        ["cycles (estimate)", _number(sampling.cycles)],
+        ["ms (estimate)", _number(sampling.estimated_ms)],
+        ["ms of new audio", _number(sampling.hop_ms)],
+    ]
+    notes = ["The network's calls alone: the sampler's own arithmetic and its FFTs are left out."]
+    return Table(f"Cost of a block, at {schedule_text(sampling.schedule)}", ["", "in all"], rows, notes)
 
 
 def spread_table(report: Report) -> Table:
@@ -183,7 +202,11 @@ def _shortened(name: str) -> str:
 
 
 def layer_tables(report: Report) -> list[Table]:
-    errors = [precision_table(each.name, each.precision) for each in report.variants if each.precision]
+    errors = [
+        precision_table(each.name, each.precision)
+        for each in report.variants
+        if each.precision and each.precision.layers
+    ]
     return errors + [
         layer_table(f"Layers of {each.name}, in one frame", each.layers) for each in report.variants if each.layers
     ]
@@ -192,10 +215,15 @@ def layer_tables(report: Report) -> list[Table]:
 def summary_tables(report: Report) -> list[Table]:
     widest = report.variants[0]
     return [
-        *([precision_table(widest.name, widest.precision, WORST_LAYERS)] if widest.precision else []),
+        *(
+            [precision_table(widest.name, widest.precision, WORST_LAYERS)]
+            if widest.precision and widest.precision.layers
+            else []
+        ),
         *([quality_table(report.evaluation)] if report.evaluation else []),
         *([spread_table(report)] if widest.gating and widest.instructions_by_frame else []),
         cost_table(report),
+        *([sampling_table(report.sampling)] if report.sampling else []),
     ]
 
 

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
+from ..audio.blocks import BlockFrontEnd
 from ..audio.framing import Framing
 from ..audio.frontend import AnyFrontEnd, FrontEnd, is_planar
 from ..audio.mixing import amplitude
@@ -42,6 +43,8 @@ def heard(
 ) -> torch.Tensor:
     """The spectra that a stage's frames lead to, with each stream's level taken out."""
     flat = result.flatten(1)
+    if isinstance(front_end, BlockFrontEnd):
+        return flat[..., None]
     if isinstance(front_end, FrontEnd):
         return (source.detach().flatten(1) ** (1 / front_end.compression) * flat)[..., None]
     if stage or front_end.io == "waveform":

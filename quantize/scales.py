@@ -69,6 +69,14 @@ def _only_clipped(graph: Graph) -> set[Tensor]:
     return clipped
 
 
+def united(widths: Sequence[dict[str, Span]]) -> dict[str, Span]:
+    ends = defaultdict[str, list[float]](list)
+    for spans in widths:
+        for name, span in spans.items():
+            ends[name] += span
+    return {name: (float(np.min(seen)), float(np.max(seen))) for name, seen in ends.items()}
+
+
 def covering(span: Span, dtype: str, headroom: float = 1) -> Quantization:
     """16-bit scales are powers of two, which makes most rescaling a shift."""
     low, high = min(span[0], 0), max(span[1], 0)

@@ -17,7 +17,7 @@ from .distortion import Distortion, measure_distortion
 from .integers import LayerWeights, Rewritten, apply_plan
 from .layer_errors import decibels, layer_errors
 from .plan import Plan, Planner
-from .scales import Scales, Span
+from .scales import Scales, Span, united
 from .simulation import check_supported
 from .stated_ranges import stated_spans
 from .study import measure_harm
@@ -80,7 +80,7 @@ class _Search:
             progress("calibrate", len(self._recordings), len(variants))
             self._recordings.append(Recording(variant, clips))
         progress("calibrate", len(self._recordings), len(variants))
-        self._spans = _united(
+        self._spans = united(
             [take.spans | stated_spans(graph) for take, graph in zip(self._recordings, self._graphs, strict=True)]
         )
         self._takes = [each.takes for each in ([Recording(each, clips) for each in originals] or self._recordings)]
@@ -129,12 +129,4 @@ class _Search:
 
         pairs = zip(self._variants, self._recordings, strict=True)
         ranges = [measure_ranges(each, [excerpt.first_step for excerpt in take.excerpts]) for each, take in pairs]
-        return _united([each.activations for each in ranges]), ranges[0].weight_scales
-
-
-def _united(widths: Sequence[dict[str, Span]]) -> dict[str, Span]:
-    ends = defaultdict[str, list[float]](list)
-    for spans in widths:
-        for name, span in spans.items():
-            ends[name] += span
-    return {name: (float(np.min(seen)), float(np.max(seen))) for name, seen in ends.items()}
+        return united([each.activations for each in ranges]), ranges[0].weight_scales

@@ -9,6 +9,8 @@ from torch.nn import functional
 from ..export.unsupported import refusal
 from ..graph.ir import ACTIVATION_RANGES, Graph, Node, Tensor
 from .calibration import Excerpt
+from .probe import roles
+from .scales import Span
 
 Values = dict[Tensor, torch.Tensor]
 """Each has an added first axis of streams. A constant's has length one."""
@@ -133,3 +135,10 @@ def simulate(graph: Graph, excerpts: Sequence[Excerpt]) -> list[Values]:
         }
         frames.append(values)
     return frames
+
+
+def spans_in(graph: Graph, values: Values) -> dict[str, Span]:
+    return {
+        name: (min(float(values[each].min()) for each in tensors), max(float(values[each].max()) for each in tensors))
+        for name, tensors in roles(graph).items()
+    }

@@ -10,9 +10,8 @@ from ..graph.ir import STATED_RANGE, Graph, Tensor
 from .calibration import Excerpt
 from .integers import LayerWeights, apply_plan
 from .plan import Planner
-from .probe import roles
 from .scales import Scales, Span, key
-from .simulation import check_supported, simulate
+from .simulation import check_supported, simulate, spans_in
 
 RANDOM_FRAMES = 256
 
@@ -48,10 +47,7 @@ def quantize_as_stated(variant: Variant) -> Variant:
         (values,) = simulate(
             graph, [Excerpt({}, {port.name: random(port) for port in graph.inputs}, 0) for _ in range(RANDOM_FRAMES)]
         )
-    spans = {
-        name: (min(float(values[each].min()) for each in tensors), max(float(values[each].max()) for each in tensors))
-        for name, tensors in roles(graph).items()
-    }
+    spans = spans_in(graph, values)
     plan = Planner([graph], {}, has_float_ports=True).cheapest("int8", 1)
     (rewritten,) = apply_plan([graph], plan, Scales([graph], spans | stated), LayerWeights({}, False, {}), True)
     return replace(variant, graph=rewritten.graph)

@@ -83,6 +83,10 @@ def hearing_aid(tmp_path_factory):
     return pipeline.compile_firmware(pipeline.Settings(model="hearing-aid", device="hearing-aid", out=out))
 
 
+def listing(out):
+    return {path.relative_to(out).as_posix(): path.read_bytes() for path in Path(out).rglob("*") if path.is_file()}
+
+
 def run(command, **options):
     """A tool that must succeed, and warn of nothing."""
     result = subprocess.run(command, capture_output=True, **options)

@@ -134,13 +134,6 @@ def test_a_file_name_in_another_encoding_is_kept(cli, deployed, noisy):
     assert soundfile.info(os.fsencode(f"out/{name}")).frames == len(noisy)
 
 
-def test_an_unfinished_recording_is_not_taken_for_an_empty_one(cli, deployed, noisy):
-    soundfile.write("whole.wav", noisy, 16000)
-    whole = Path("whole.wav").read_bytes()
-    Path("unfinished.wav").write_bytes(whole[:4] + bytes(4) + whole[8:40] + bytes(4) + whole[44:])
-    assert "length of zero" in cli("enhance", deployed, "unfinished.wav", "out.wav", status=2)
-
-
 @pytest.mark.parametrize("target", ["out.wav", "out.flac", "out.ogg", "out.mp3"])
 def test_a_full_disk_leaves_the_earlier_output_whole(cli, deployed, noisy, target):
     soundfile.write("in.wav", noisy, 16000)

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import soundfile
+from conftest import listing
 from stapes.models import BUNDLED
 from stapes.pipeline import folder
 from stapes.pipeline.model import BUNDLED_AUDIO
@@ -19,10 +20,6 @@ def device_file(**changes):
     fields = {"core": '"cortex-m4"', "clock_mhz": 400, "ram": '"512 KiB"', "flash": '"2 MiB"'} | changes
     Path("board.toml").write_text("".join(f"{key} = {value}\n" for key, value in fields.items()))
     return "board.toml"
-
-
-def listing(out):
-    return {path.relative_to(out).as_posix(): path.read_bytes() for path in Path(out).rglob("*") if path.is_file()}
 
 
 def test_deploy_reports_every_width_and_writes_what_it_names(deployed):

@@ -19,7 +19,7 @@ WIDTHS = {"w100": 1.0, "w50": 0.5, "w25": 0.25}
 
 @pytest.fixture(scope="module")
 def checkpoint():
-    return Checkpoint.loadBUNDLED["conv-fsenet"]
+    return Checkpoint.load(BUNDLED["conv-fsenet"])
 
 
 @pytest.fixture(scope="module")

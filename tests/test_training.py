@@ -1,3 +1,5 @@
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -72,6 +74,32 @@ def test_the_command_trains_a_checkpoint_that_exports(cli, settings):
     assert Path("stapes-out/onnx/w75.onnx").is_file()
     Path("run/resume.safetensors").unlink()
     assert "exists, with no resume" in cli("train", *flags, "--out", "run", status=2)
+
+
+@pytest.mark.parametrize(
+    ("architecture", "sizes"),
+    [
+        ("effdiffse", {"channels": (4, 8), "recurrent_units": 8}),
+        ("effdiffse-paper", {"channels": (4, 4), "recurrent_units": 8, "fold": 8}),
+        ("slimdiffuse", {"channels": 8, "multipliers": (1, 1), "fold": 32}),
+    ],
+)
+def test_the_diffusion_models_learn_in_the_same_loop(settings, architecture, sizes):
+    changes = {"steps": 40, "batch_size": 2, "seconds": 1.1, "validate_every": 20, "validation_clips": 1}
+    spec, seen = pipeline.ModelSpec(architecture=architecture, sizes=sizes), []
+    pipeline.train(spec, settings.model_copy(update=changes), Path("run"), on_validation=seen.append)
+    assert seen[1].loss < seen[0].loss and set(seen[1].scores) == set(spec.widths)
+
+
+def test_two_processes_under_torchrun_train_one_model_on_both_batches(cli, settings):
+    flags = ["train", "slimdiffuse", "--speech", str(settings.speech[0]), "--noise", "noise", "--steps", "3"]
+    flags += ["--size", "channels=8", "--size", "fold=64", "--batch-size", "2", "--validation-clips", "1"]
+    launcher = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", "2", "--master-addr", "127.0.0.1"]
+    printed = subprocess.check_output([*launcher, "-m", "stapes.cli", *flags, "--out", "two"], text=True)
+    assert printed.count("step 3: validation loss") == printed.count("The best checkpoint") == 1
+    cli(*flags, "--out", "one")
+    one, two = (Checkpoint.load(Path(each, "model.safetensors")).network.head.bias for each in ("one", "two"))
+    assert one.any() and two.any() and not torch.equal(one, two)
 
 
 def test_the_network_is_causal_and_sees_43_frames():

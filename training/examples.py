@@ -6,6 +6,7 @@ import numpy as np
 import scipy.fft
 import scipy.signal
 
+from ..audio.framing import Framing
 from ..audio.frontend import FrontEnd
 from ..audio.mixing import SPEECH_RMS, amplitude, energy, scale_to_snr
 from .corpus import Corpus
@@ -19,7 +20,7 @@ NOISE_KINDS = {"recorded": 0.6, "babble": 0.2, "coloured": 0.2}
 
 
 class Batch(NamedTuple):
-    """Arrays of (examples, frames, bins)."""
+    """Arrays of (examples, frames, bins). Only a `FrontEnd` has features."""
 
     features: np.ndarray
     noisy: np.ndarray
@@ -31,7 +32,7 @@ class ExampleMixer:
 
     def __init__(
         self,
-        front_end: FrontEnd,
+        front_end: Framing,
         speech: Corpus,
         noise: Corpus,
         rooms: Corpus | None,
@@ -54,6 +55,8 @@ class ExampleMixer:
     def __getitem__(self, index: int) -> Batch:
         rng = np.random.default_rng([self._seed, index])
         clean, noisy = map(np.stack, zip(*(self._example(rng) for _ in range(self._batch_size)), strict=True))
+        if not isinstance(self._front_end, FrontEnd):
+            return Batch(np.zeros(0, np.float32), noisy, clean)
         # Half the examples start in mid-stream, with the level where earlier speech would have left it.
         loudest = self._front_end.compress(noisy[:, ::4]).mean(axis=-1).max(axis=-1)
         level = loudest * rng.uniform(0.5, 1.2, len(noisy)) * (rng.random(len(noisy)) < 0.5)

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from ..models.dyncp import Gates
+from .team import Team
 
 RAMP_SHARE = 0.2
 USAGE_DECAY = 0.98
@@ -51,9 +52,9 @@ class GateTrainer(torch.nn.Module):
         return LOSS_WEIGHT * (excess.mean(1).square().mean() + excess.mean(2).square().mean())
 
     @torch.no_grad()
-    def shut_idle_gates(self) -> None:
+    def shut_idle_gates(self, team: Team) -> None:
         if self._layers:
-            self.usage.lerp_(self._shares().amax(0), 1 - USAGE_DECAY)
+            team.average([self.usage.lerp_(self._shares().amax(0), 1 - USAGE_DECAY)])
             for layer, usage in zip(self._layers, self.usage, strict=True):
                 layer.live *= usage > LEAST_USAGE
 

@@ -1,13 +1,17 @@
 """Trains every width of a slimmable network at once."""
 
+import copy
 import os
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, cast
 
+import numpy as np
 import torch
 from torch.utils.data import DataLoader
 
+from ..audio.blocks import BlockFrontEnd
+from ..audio.frontend import spectral_framing
 from ..core.errors import InputError, ToolError
 from ..core.progress import Progress, silent
 from ..models import BUNDLED
@@ -15,9 +19,10 @@ from ..models.checkpoint import Checkpoint, ModelSpec
 from .corpus import Corpus
 from .examples import ExampleMixer
 from .gating import GateTrainer
-from .losses import EnhancementLoss
+from .recipes import ScoreRecipe, recipe_for
 from .run_state import RunState
 from .settings import TrainingSettings
+from .team import Team, joined_team
 from .validation import Validation, Validator
 
 MODEL_FILE = "model.safetensors"
@@ -35,53 +40,93 @@ def train(
     progress: Progress = silent,
     on_validation: Callable[[Validation], object] = lambda _: None,
 ) -> Path:
-    """Train, or go on with the run in `out`. Returns the checkpoint with the lowest validation loss."""
-    model_path, resume_path = out / MODEL_FILE, out / RESUME_FILE
-    device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    torch.manual_seed(settings.seed)
-    network = spec.build().to(device)
-    if settings.start_from and not resume_path.exists():
-        _start_from(settings.start_from, spec, network)
-    gates, optimisers = GateTrainer(network, settings.open_share), _optimisers(network)
-    modules = {"network": network, "gates": gates}
-    state = RunState(spec=spec, settings=settings)
-    if resume_path.exists():
-        state = state.resumed(resume_path, modules, optimisers)
-    elif model_path.exists():
-        raise InputError(f"{model_path} exists, with no {RESUME_FILE} to go on from; use another --out")
-    if state.step >= settings.steps:
-        return model_path
+    """Train, or go on with the run in `out`. Returns the checkpoint with the lowest validation loss.
 
-    mixer, validate = _data(spec, settings, progress)
-    state.save(resume_path, modules, optimisers)
-    loss_of = EnhancementLoss(spec.front_end).to(device)
-    for features, noisy, clean in _batches(mixer, range(state.step, settings.steps), device):
-        widths = _widths_of_step(spec.widths, state.step)
-        with gates.watching(), torch.autocast(device.type, torch.bfloat16, enabled=_has_bfloat16(device)):
-            masks = [network(features, width) for width in widths]
+    Under torchrun each process takes a batch of its own, and the first alone reports and writes.
+    """
+    with joined_team() as team:
+        run = _Run(spec, settings, out, team)
+        if run.state.step < settings.steps:
+            run.go_on(progress if team.is_leader else silent, on_validation)
+    return out / MODEL_FILE
+
+
+class _Run:
+    def __init__(self, spec: ModelSpec, settings: TrainingSettings, out: Path, team: Team) -> None:
+        self._spec, self._settings, self._out, self._team = spec, settings, out, team
+        if (
+            isinstance(spec.front_end, BlockFrontEnd)
+            and settings.seconds * spec.front_end.sample_rate < spec.front_end.fft_size
+        ):
+            least = spec.front_end.fft_size / spec.front_end.sample_rate
+            raise InputError(f"--seconds must be at least {least + 0.005:.2f}, one block of {spec.architecture}")
+        torch.manual_seed(settings.seed)
+        self._network, self._recipe = spec.build().to(team.device), recipe_for(spec.front_end, settings).to(team.device)
+        if settings.start_from and not (out / RESUME_FILE).exists():
+            _start_from(settings.start_from, spec, self._network)
+        self._gates, self._optimisers = (
+            GateTrainer(self._network, settings.open_share),
+            _optimisers(self._network, settings),
+        )
+        self._modules = {"network": self._network, "gates": self._gates}
+        if self._recipe.average_decay:
+            self._modules["average"] = copy.deepcopy(self._network)
+        self.state = RunState(spec=spec, settings=settings)
+        if (out / RESUME_FILE).exists():
+            self.state = self.state.resumed(out / RESUME_FILE, self._modules, self._optimisers)
+        elif (out / MODEL_FILE).exists():
+            raise InputError(f"{out / MODEL_FILE} exists, with no {RESUME_FILE} to go on from; use another --out")
+        # No process may write before all have read.
+        team.wait()
+
+    def go_on(self, progress: Progress, on_validation: Callable[[Validation], object]) -> None:
+        state, settings, team = self.state, self._settings, self._team
+        mixer, validate = _data(self._spec, settings, progress)
+        self._save()
+        indices = range(state.step * team.size + team.rank, settings.steps * team.size, team.size)
+        for index, batch in zip(indices, _batches(mixer, indices, team.device), strict=True):
+            # A step's noise depends on its number alone, so runs resume exactly.
+            torch.manual_seed(int(np.random.SeedSequence([settings.seed, index]).generate_state(1)[0]))
+            self._step(batch)
+            progress("train", state.step, settings.steps)
+            if team.is_leader and (state.step % settings.validate_every == 0 or state.step == settings.steps):
+                kept = self._modules.get("average", self._network)
+                validation = validate(self._recipe, kept, self._spec.widths, state.step)
+                # A gated network scores best while its gates are still open, so its last step is the one to keep.
+                if state.best_loss is None or validation.loss < state.best_loss or self._gates.has_gates:
+                    state.best_loss = validation.loss
+                    Checkpoint(self._spec, kept).save(self._out / MODEL_FILE)
+                self._save()
+                on_validation(validation)
+            elif state.step % SAVE_EVERY == 0:
+                self._save()
+
+    def _step(self, batch: list[torch.Tensor]) -> None:
+        network, step, (features, noisy, clean) = self._network, self.state.step, batch
+        widths = _widths_of_step(self._spec.widths, step, takes_all=isinstance(self._recipe, ScoreRecipe))
+        with self._gates.watching():
+            losses = self._recipe.losses(network, features, noisy, clean, widths)
         # The multi-width loss: each width counts in proportion to its size.
-        loss = loss_of(masks, noisy, clean) @ torch.tensor(widths, device=device)
-        (loss + gates.loss(state.step / settings.steps)).backward()
+        loss = losses @ torch.tensor(widths, device=losses.device)
+        (loss + self._gates.loss(step / self._settings.steps)).backward()
+        self._team.average(each.grad for each in network.parameters() if each.grad is not None)
         if not torch.nn.utils.clip_grad_norm_(network.parameters(), 1.0).isfinite():
-            raise ToolError(f"training diverged at step {state.step}; try a lower --learning-rate")
-        for optimiser in optimisers:
-            optimiser.param_groups[0]["lr"] = _learning_rate(settings, state.step)
+            raise ToolError(f"training diverged at step {step}; try a lower --learning-rate")
+        for optimiser in self._optimisers:
+            optimiser.param_groups[0]["lr"] = _learning_rate(self._settings, step)
             optimiser.step()
             optimiser.zero_grad()
-        gates.shut_idle_gates()
-        state.step += 1
-        progress("train", state.step, settings.steps)
-        if state.step % settings.validate_every == 0 or state.step == settings.steps:
-            validation = validate(network, spec.widths, state.step)
-            # A gated network scores best while its gates are still open, so its last step is the one to keep.
-            if state.best_loss is None or validation.loss < state.best_loss or gates.has_gates:
-                state.best_loss = validation.loss
-                Checkpoint(spec, network).save(model_path)
-            state.save(resume_path, modules, optimisers)
-            on_validation(validation)
-        elif state.step % SAVE_EVERY == 0:
-            state.save(resume_path, modules, optimisers)
-    return model_path
+        self._gates.shut_idle_gates(self._team)
+        if (average := self._modules.get("average")) is not None:
+            # The average's memory grows with the run, or a short one would end near where it began.
+            share = 1 - min(self._recipe.average_decay, (step + 1) / (step + 10))
+            for old, new in zip(average.parameters(), network.parameters(), strict=True):
+                old.data.lerp_(new.data, share)
+        self.state.step += 1
+
+    def _save(self) -> None:
+        if self._team.is_leader:
+            self.state.save(self._out / RESUME_FILE, self._modules, self._optimisers)
 
 
 def _start_from(path: Path, spec: ModelSpec, network: torch.nn.Module) -> None:
@@ -95,8 +140,10 @@ def _start_from(path: Path, spec: ModelSpec, network: torch.nn.Module) -> None:
     network.load_state_dict(weights, strict=False)
 
 
-def _optimisers(network: torch.nn.Module) -> list[torch.optim.Optimizer]:
+def _optimisers(network: torch.nn.Module, settings: TrainingSettings) -> list[torch.optim.Optimizer]:
     """Muon for the matrices, which it trains in far fewer steps than Adam does, and Adam for the rest."""
+    if settings.optimiser == "adam":
+        return [torch.optim.Adam(network.parameters())]
     matrices = [each for each in network.parameters() if each.ndim == 2]
     others = [each for each in network.parameters() if each.ndim != 2]
     return [
@@ -106,20 +153,16 @@ def _optimisers(network: torch.nn.Module) -> list[torch.optim.Optimizer]:
 
 
 def _learning_rate(settings: TrainingSettings, step: int) -> float:
+    if settings.optimiser == "adam":
+        return settings.learning_rate
     remaining = 1 - step / settings.steps
     return settings.learning_rate * min((step + 1) / WARM_UP_STEPS, 1, remaining / DECAY_SHARE)
 
 
-def _widths_of_step(widths: tuple[float, ...], step: int) -> list[float]:
-    """The widest in every step, and the others in turn."""
+def _widths_of_step(widths: tuple[float, ...], step: int, takes_all: bool) -> list[float]:
+    """The widest in every step, and the others in turn or all at once."""
     widest, *others = sorted(widths, reverse=True)
-    return [widest, others[step % len(others)]] if others else [widest]
-
-
-def _has_bfloat16(device: torch.device) -> bool:
-    if device.type == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
-    return any(present for name, present in torch.cpu.get_capabilities().items() if name.endswith("bf16"))
+    return [widest, *others] if takes_all or not others else [widest, others[step % len(others)]]
 
 
 def _data(spec: ModelSpec, settings: TrainingSettings, progress: Progress) -> tuple[ExampleMixer, Validator]:
@@ -133,7 +176,7 @@ def _data(spec: ModelSpec, settings: TrainingSettings, progress: Progress) -> tu
     noise, valid_noise = train_and_valid(settings.noise, settings.valid_noise)
     speech, valid_speech = train_and_valid(settings.speech, settings.valid_speech)
     mixer = ExampleMixer(
-        spec.front_end,
+        spectral_framing(spec.front_end),
         speech,
         noise,
         rooms,

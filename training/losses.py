@@ -8,7 +8,6 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from ..audio.framing import Framing
-from ..audio.frontend import FrontEnd
 from ..audio.mixing import amplitude
 
 COMPRESSION = 0.3
@@ -45,7 +44,8 @@ def _raised(x: Tensor, exponent: float) -> Tensor:
 class CompressedSpectralLoss:
     """Braun and Tashev's compressed spectral loss, with an extra penalty on removed speech."""
 
-    def __init__(self, target: Spectra) -> None:
+    def __init__(self, target: Spectra, removal_penalty: float = REMOVAL_PENALTY) -> None:
+        self._removal_penalty = removal_penalty
         self._magnitude = _raised(target.power, COMPRESSION / 2)
         shrink = self._magnitude * target.power.rsqrt()
         self._real, self._imag = target.real * shrink, target.imag * shrink
@@ -57,7 +57,7 @@ class CompressedSpectralLoss:
         in_phase = (estimate.real * self._real + estimate.imag * self._imag) * estimate.power.rsqrt()
         phase_error = 2 * (magnitude * (self._magnitude - in_phase)).mean()
         removed = functional.relu(shortfall).square().mean()
-        return shortfall.square().mean() + COMPLEX_SHARE * phase_error + REMOVAL_PENALTY * removed
+        return shortfall.square().mean() + COMPLEX_SHARE * phase_error + self._removal_penalty * removed
 
 
 def negative_snr_db(clean: Spectra, estimate: Spectra) -> Tensor:
@@ -141,38 +141,44 @@ def listening_framing(front_end: Framing) -> Framing:
 
 
 class EnhancementLoss(nn.Module):
-    """Scores masks for one batch, on a fresh STFT of the waveform that they produce."""
+    """Scores estimated spectra for one batch, on a fresh STFT of the waveform that they produce."""
 
     analysis: Tensor
     synthesis: Tensor
 
-    def __init__(self, front_end: FrontEnd) -> None:
+    def __init__(self, front_end: Framing) -> None:
         super().__init__()
         self.front_end, self.listening = front_end, listening_framing(front_end)
         self.bands = BarkBands(self.listening)
         self.register_buffer("analysis", torch.tensor(self.listening.analysis_window(), dtype=torch.float32))
         self.register_buffer("synthesis", torch.tensor(front_end.synthesis_window(), dtype=torch.float32))
 
-    def forward(self, masks: list[Tensor], noisy: Tensor, clean: Tensor) -> Tensor:
-        """One loss for each mask."""
-        spectral = CompressedSpectralLoss(self._reanalyse(torch.lerp(clean, noisy, amplitude(KEPT_NOISE_DB))))
-        speech = self._reanalyse(clean)
+    def forward(self, estimates: list[Tensor], noisy: Tensor, clean: Tensor) -> Tensor:
+        """One loss for each estimate."""
+        spectral = CompressedSpectralLoss(self.reanalysed(torch.lerp(clean, noisy, amplitude(KEPT_NOISE_DB))))
+        speech = self.reanalysed(clean)
         speech_bands = self.bands(speech.power)
         losses = []
-        for mask in masks:
-            estimate = self._reanalyse(noisy * mask)
+        for estimate in map(self.reanalysed, estimates):
             disturbance = loudness_disturbance(self.bands, speech_bands, self.bands(estimate.power)).mean()
             losses.append(
                 spectral(estimate) + DISTURBANCE_WEIGHT * disturbance + SNR_WEIGHT * negative_snr_db(speech, estimate)
             )
         return torch.stack(losses)
 
-    def _reanalyse(self, spectra: Tensor) -> Spectra:
+    def samples(self, spectra: Tensor) -> Tensor:
+        """Those that all their frames cover."""
         hop, unheard = self.front_end.hop, self.front_end.unheard
-        pieces = (
-            (torch.fft.irfft(spectra)[..., unheard:] * self.synthesis[unheard:]).unflatten(-1, (-1, hop)).unbind(-2)
-        )
+        frames = torch.fft.irfft(spectra, self.front_end.fft_size)[..., unheard:] * self.synthesis[unheard:]
+        frames = functional.pad(frames, (0, spare)) if (spare := -frames.shape[-1] % hop) else frames
+        pieces = frames.unflatten(-1, (-1, hop)).unbind(-2)
         whole = spectra.shape[1] - len(pieces) + 1
-        hops = torch.stack([piece.narrow(1, len(pieces) - 1 - age, whole) for age, piece in enumerate(pieces)]).sum(0)
-        frames = hops.flatten(1).unfold(1, self.listening.fft_size, self.listening.hop)
+        return (
+            torch.stack([piece.narrow(1, len(pieces) - 1 - age, whole) for age, piece in enumerate(pieces)])
+            .sum(0)
+            .flatten(1)
+        )
+
+    def reanalysed(self, spectra: Tensor) -> Spectra:
+        frames = self.samples(spectra).unfold(1, self.listening.fft_size, self.listening.hop)
         return Spectra.of(torch.fft.rfft(frames * self.analysis))

@@ -1,6 +1,7 @@
 """What a training run is asked to do."""
 
 from pathlib import Path
+from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -22,6 +23,12 @@ class TrainingSettings(BaseModel):
     batch_size: int = Field(default=16, gt=0, le=4096)
     seconds: float = Field(default=2.5, ge=0.5, le=30)
     learning_rate: float = Field(default=0.002, gt=0, le=1)
+    optimiser: Literal["muon", "adam"] = "muon"
+    """The second is the diffusion papers': Adam alone, at a constant rate."""
+    condition_weight: float = Field(default=0.3, ge=0)
+    waveform_weight: float = Field(default=1, ge=0)
+    perceptual_weight: float = Field(default=1, ge=0)
+    """These three weigh EffDiffSE+'s losses. The paper has no third."""
     validate_every: int = Field(default=1000, gt=0)
     validation_clips: int = Field(default=48, gt=0, le=4096)
     seed: int = Field(default=0, ge=0)

@@ -5,14 +5,15 @@ import torch
 from pydantic import BaseModel
 
 from ..audio.framing import FloatFrameLoop
-from ..audio.frontend import FrontEnd
+from ..audio.frontend import AnyFrontEnd, FrontEnd, spectral_framing
 from ..audio.metrics import Scores, score
 from ..audio.mixing import scale_to_snr
 from .corpus import Corpus
-from .losses import EnhancementLoss
+from .recipes import Recipe
 
 CLIP_SECONDS = 3.5
 SNR_RANGE_DB = (0, 20)
+CLIPS_AT_ONCE = 8
 
 
 class Validation(BaseModel):
@@ -22,34 +23,35 @@ class Validation(BaseModel):
 
 
 class Validator:
-    def __init__(self, front_end: FrontEnd, speech: Corpus, noise: Corpus, clips: int) -> None:
-        rng = np.random.default_rng(0)
-        length = round(CLIP_SECONDS / front_end.frame_seconds) * front_end.hop
-        self._front_end, self._loss = front_end, EnhancementLoss(front_end)
+    def __init__(self, front_end: AnyFrontEnd, speech: Corpus, noise: Corpus, clips: int) -> None:
+        rng, self._front_end, self._framing = np.random.default_rng(0), front_end, spectral_framing(front_end)
+        length = round(CLIP_SECONDS / self._framing.frame_seconds) * self._framing.hop
         self._clean = [speech.crop(rng, length) for _ in range(clips)]
         self._noisy = [
             clean + scale_to_snr(noise.crop(rng, length), clean, rng.uniform(*SNR_RANGE_DB)) for clean in self._clean
         ]
 
     @torch.no_grad()
-    def __call__(self, network: torch.nn.Module, widths: tuple[float, ...], step: int) -> Validation:
+    def __call__(self, recipe: Recipe, network: torch.nn.Module, widths: tuple[float, ...], step: int) -> Validation:
         front_end, device = self._front_end, next(network.parameters()).device
-
-        def masks(features: np.ndarray, width: float) -> torch.Tensor:
-            return network(torch.from_numpy(features).to(device), width).cpu()
 
         def mean_scores(width: float) -> Scores:
             rows = []
             for clean, noisy in zip(self._clean, self._noisy, strict=True):
-                enhancer = front_end.enhancer([lambda frames: masks(frames[None], width)[0].numpy()])
-                delayed = FloatFrameLoop(front_end, enhancer)(noisy)
-                estimate = delayed[front_end.delay :]
-                rows.append(score(clean[: len(estimate)], noisy[: len(estimate)], estimate, front_end.sample_rate))
+                padded = np.pad(noisy, (0, front_end.delay + -(len(noisy) + front_end.delay) % front_end.hop))
+                estimate = FloatFrameLoop(front_end, recipe.enhancer(network, width))(padded)[front_end.delay :]
+                rows.append(score(clean, noisy, estimate[: len(clean)], front_end.sample_rate))
             return {name: float(np.nanmean([row[name] for row in rows])) for name in rows[0]}
 
-        clean, noisy = front_end.spectra(np.stack(self._clean)), front_end.spectra(np.stack(self._noisy))
-        features = front_end.features(noisy)[0]
-        losses = self._loss(
-            [masks(features, each) for each in widths], torch.from_numpy(noisy), torch.from_numpy(clean)
-        )
-        return Validation(step=step, loss=losses.mean().item(), scores={each: mean_scores(each) for each in widths})
+        # The same noise and times at every validation.
+        torch.manual_seed(0)
+        losses = []
+        for start in range(0, len(self._clean), CLIPS_AT_ONCE):
+            clean, noisy = (
+                self._framing.spectra(np.stack(each[start : start + CLIPS_AT_ONCE]))
+                for each in (self._clean, self._noisy)
+            )
+            features = front_end.features(noisy)[0] if isinstance(front_end, FrontEnd) else np.zeros(0)
+            batch = (torch.from_numpy(each).to(device) for each in (features, noisy, clean))
+            losses += [recipe.losses(network, *batch, list(widths)).mean().item()] * len(clean)
+        return Validation(step=step, loss=float(np.mean(losses)), scores={each: mean_scores(each) for each in widths})

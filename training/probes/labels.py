@@ -4,13 +4,13 @@ import itertools
 from collections import Counter
 from dataclasses import dataclass
 
-import joblib
 import numpy as np
 import scipy.ndimage
 import scipy.signal
 
 from ...audio.metrics import metric_names, wideband_pesq
 from ...audio.pitch import pitch
+from ...core.processes import in_parallel
 from .sources import Fold
 from .stream import Stream
 
@@ -82,8 +82,7 @@ def _pesq(stream: Stream, heard: np.ndarray) -> np.ndarray:
     rate, frame_ends = stream.framing.sample_rate, np.arange(len(stream.folds)) * stream.framing.hop
     ends = np.arange(PESQ_SECONDS * rate, len(heard), round(PESQ_STEP_SECONDS * rate))
     windows = (slice(end - PESQ_SECONDS * rate, end) for end in ends)
-    run = joblib.Parallel(n_jobs=-1)
-    scores = np.array(run(joblib.delayed(wideband_pesq)(stream.clean[each], heard[each], rate) for each in windows))
+    scores = np.array(list(in_parallel(wideband_pesq, ((stream.clean[each], heard[each], rate) for each in windows))))
     is_scored = np.isfinite(scores)
     return np.interp(frame_ends, ends[is_scored], scores[is_scored]) if is_scored.any() else frame_ends * np.nan
 

@@ -1,0 +1,98 @@
+"""The front end of a model that cannot stream: long blocks, each with a spectrogram of its own, faded together."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, Self
+
+import numpy as np
+import scipy.fft
+from pydantic import Field, model_validator
+
+from .framing import Enhancer, Framing
+from .sde import Array, Denoiser, Sde, complex_noise
+
+COMPRESSED_SCALE = 0.15
+FADE_HOPS = 4
+
+Transform = Callable[[np.ndarray, int], np.ndarray]
+"""From a block's compressed spectrogram and its number in the stream, to the enhanced one."""
+
+
+def compressed(spectra: Array) -> Array:
+    return COMPRESSED_SCALE * spectra * (abs(spectra) + 1e-12) ** -0.5
+
+
+def expanded(spectra: Array) -> Array:
+    return spectra * abs(spectra) / COMPRESSED_SCALE**2
+
+
+def block_noise(seed: int, block: int, draw: int) -> np.random.Generator:
+    """Each step has its own, so that two schedules agree for as long as their widths do."""
+    return np.random.default_rng([seed, block, draw])
+
+
+class BlockFrontEnd(Framing):
+    """Its own frames are the blocks. With an `sde` a sampler calls the network, and without one it is called once."""
+
+    stft: Framing
+    block_frames: int = Field(ge=16, le=1024)
+    sde: Sde | None = None
+
+    @classmethod
+    def of(cls, stft: Framing, block_frames: int, sde: Sde | None = None) -> "BlockFrontEnd":
+        length = block_frames * stft.hop + stft.history
+        sizes: Any = {"fft_size": length, "hop": length - 2 * stft.history - FADE_HOPS * stft.hop, "window": "none"}
+        return cls(sample_rate=stft.sample_rate, stft=stft, block_frames=block_frames, sde=sde, **sizes)
+
+    @model_validator(mode="after")
+    def _holds_whole_frames(self) -> Self:
+        length = self.block_frames * self.stft.hop + self.stft.history
+        if (self.fft_size, self.history) != (length, 2 * self.stft.history + FADE_HOPS * self.stft.hop):
+            raise ValueError("the block's length and hop must follow from its STFT")
+        return self
+
+    @property
+    def stages(self) -> int:
+        return 1
+
+    def synthesis_window(self) -> np.ndarray:
+        """Zero at both ends, where a block's own frames do not add up."""
+        fade = FADE_HOPS * self.stft.hop
+        rise = np.clip((np.arange(self.fft_size) + 0.5 - self.stft.history) / fade, 0, 1)
+        return rise * rise[::-1]
+
+    def analysed(self, block: np.ndarray) -> tuple[np.ndarray, float]:
+        """Its compressed spectrogram at full scale, and its peak."""
+        peak = float(np.abs(block).max())
+        return compressed(self.stft.spectra(block / (peak or 1))), peak
+
+    def synthesised(self, spectra: np.ndarray, peak: float) -> np.ndarray:
+        return peak * self.stft.overlap_add(np.asarray(scipy.fft.irfft(expanded(spectra), self.stft.fft_size)))
+
+    def through(self, transform: Transform) -> Enhancer:
+        """A fresh stream."""
+        count = 0
+
+        def enhance(blocks: np.ndarray) -> np.ndarray:
+            nonlocal count
+            analysed, first, count = map(self.analysed, blocks), count, count + len(blocks)
+            return np.array(
+                [self.synthesised(transform(each, at), peak) for at, (each, peak) in enumerate(analysed, first)]
+            )
+
+        return enhance
+
+    def sampler(self, networks: Sequence[Denoiser], seed: int = 0) -> Transform:
+        """`networks` holds one for each step."""
+
+        def sample(noisy: np.ndarray, block: int) -> np.ndarray:
+            if self.sde is None:
+                noise = complex_noise(block_noise(seed, block, 0), noisy.shape)
+                planes = np.stack([part(each) for each in (noisy, noise) for part in (np.real, np.imag)])
+                real, imaginary = networks[0](planes, 0)
+                return real + 1j * imaginary
+            x = self.sde.start(noisy, block_noise(seed, block, 0))
+            for index, network in enumerate(networks):
+                x = self.sde.step(x, noisy, index, len(networks), network, block_noise(seed, block, index + 1))
+            return x
+
+        return sample

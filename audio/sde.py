@@ -1,0 +1,100 @@
+"""SGMSE+'s diffusion from clean speech towards noisy, and the sampler that walks it back.
+
+Spectra are complex, compressed, and (..., frames, bins). All but the sampler take numpy or torch alike.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any, Literal
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict, Field
+
+Array = Any
+Denoiser = Callable[[np.ndarray, float], np.ndarray]
+"""From four planes of (frames, bins) and a time, to two."""
+
+TYPICAL_ERROR = 0.03
+"""Of a good estimate of the clean spectrum."""
+
+
+def complex_noise(rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
+    """Of variance one: a half in each part."""
+    return (rng.standard_normal((*shape, 2), np.float32) * np.float32(0.5**0.5)).view(np.complex64)[..., 0]
+
+
+class Sde(BaseModel):
+    """The network gives the `score`, as in the papers, or two shares from which the `clean` spectrum follows.
+
+    The second needs far less training: the shares are of the noisy spectrum, and of what the state adds to that.
+    """
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    predicts: Literal["score", "clean"] = "score"
+    stiffness: float = Field(default=1.5, gt=0)
+    least_sigma: float = Field(default=0.05, gt=0)
+    most_sigma: float = Field(default=0.5, gt=0)
+    last_time: float = Field(default=0.03, gt=0, lt=1)
+    corrector_snr: float = Field(default=0.5, gt=0)
+
+    @property
+    def _growth(self) -> float:
+        return math.log(self.most_sigma / self.least_sigma)
+
+    def clean_share(self, t: Array) -> Array:
+        return math.e ** (-self.stiffness * t)
+
+    def mean(self, clean: Array, noisy: Array, t: Array) -> Array:
+        return noisy + self.clean_share(t) * (clean - noisy)
+
+    def sigma(self, t: Array) -> Array:
+        spread = math.e ** (2 * self._growth * t) - self.clean_share(2 * t)
+        return self.least_sigma * (spread * self._growth / (self.stiffness + self._growth)) ** 0.5
+
+    def diffusion(self, t: Array) -> Array:
+        return self.least_sigma * math.e ** (self._growth * t) * (2 * self._growth) ** 0.5
+
+    def planes(self, x: Array, noisy: Array, t: Array) -> list[Array]:
+        """The network's input."""
+        if self.predicts == "score":
+            return [x.real, x.imag, noisy.real, noisy.imag]
+        # In the noisy spectrum's own phase, and at much the same size at every time.
+        size, spread = abs(noisy) + 1e-6, (self.sigma(t) / self.clean_share(t)) ** 2 + 0.1**2
+        turned = self._unmixed(x, noisy, t) * noisy.conj() / size * spread**-0.5
+        return [*(part / (1 + abs(part) / 4) for part in (turned.real, turned.imag)), size**0.6 * 4 - 1, size * 2]
+
+    def score(self, first: Array, second: Array, x: Array, noisy: Array, t: Array) -> Array:
+        """From the network's two planes of output."""
+        if self.predicts == "score":
+            return -(first + 1j * second) / t
+        return (self.mean(self.clean(first, second, x, noisy, t), noisy, t) - x) / self.sigma(t) ** 2
+
+    def clean(self, kept: Array, doubt: Array, x: Array, noisy: Array, t: Array) -> Array:
+        """A masked guess, moved towards the state as a Gaussian posterior with that `doubt` would move it."""
+        guess, variance = kept * noisy, (doubt * (abs(noisy) / 2 + 0.002)) ** 2
+        trust = variance / (variance + (self.sigma(t) / self.clean_share(t)) ** 2)
+        return guess + trust * (self._unmixed(x, noisy, t) - guess)
+
+    def _unmixed(self, x: Array, noisy: Array, t: Array) -> Array:
+        """The clean spectrum plus Gaussian noise."""
+        return noisy + (x - noisy) / self.clean_share(t)
+
+    def start(self, noisy: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        return noisy + self.sigma(1.0) * complex_noise(rng, noisy.shape)
+
+    def step(
+        self, x: np.ndarray, noisy: np.ndarray, index: int, count: int, network: Denoiser, rng: np.random.Generator
+    ) -> np.ndarray:
+        """The corrector, then the predictor. The last of `count` steps adds no noise."""
+        times = [*np.linspace(1, self.last_time, count).tolist(), 0]
+        t, gap = times[index], times[index] - times[index + 1]
+
+        def score(state: np.ndarray) -> np.ndarray:
+            first, second = network(np.stack(self.planes(state, noisy, t)), t)
+            return self.score(first, second, state, noisy, t)
+
+        stride = 2 * (self.corrector_snr * self.sigma(t)) ** 2
+        x = x + stride * score(x) + (2 * stride) ** 0.5 * complex_noise(rng, x.shape)
+        x = x + gap * (self.diffusion(t) ** 2 * score(x) - self.stiffness * (noisy - x))
+        return x if index == count - 1 else x + self.diffusion(t) * gap**0.5 * complex_noise(rng, x.shape)

@@ -1,0 +1,72 @@
+"""Other programs and worker processes, none of which outlives Stapes."""
+
+import ctypes
+import functools
+import os
+import signal
+import subprocess
+import sys
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from .errors import ToolError
+
+PR_SET_PDEATHSIG = 1
+
+Command = Sequence[str | Path]
+
+
+@contextmanager
+def started(command: Command, **options: Any) -> Iterator[subprocess.Popen]:
+    """It is killed when the block ends, and on Linux also when Stapes is killed outright."""
+    if sys.platform == "linux":
+        options["preexec_fn"] = functools.partial(ctypes.CDLL(None).prctl, PR_SET_PDEATHSIG, signal.SIGKILL)
+    try:
+        process = subprocess.Popen(command, stdin=subprocess.DEVNULL, **options)
+    except OSError as error:
+        raise ToolError(f"cannot start {command[0]}: {error.strerror}") from error
+    with process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+def run_tool(command: Command, timeout: float | None = None, **options: Any) -> subprocess.CompletedProcess[str]:
+    with started(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, errors="replace", **options) as process:
+        printed = process.communicate(timeout=timeout)
+    return subprocess.CompletedProcess(command, process.returncode, *printed)
+
+
+def in_parallel(
+    function: Callable[..., Any], tasks: Iterable[Sequence[Any]], is_worth_it: bool = True
+) -> Iterator[Any]:
+    """`function`'s result for each task's arguments, in order. Through joblib, so that a cluster can take them."""
+    if not is_worth_it:
+        yield from (function(*task) for task in tasks)
+        return
+    from concurrent.futures.process import BrokenProcessPool
+
+    import joblib
+
+    run = joblib.Parallel(n_jobs=-1, return_as="generator", initializer=_serve, initargs=(os.getpid(),))
+    try:
+        yield from run(joblib.delayed(function)(*task) for task in tasks)
+    except BrokenProcessPool as error:
+        raise ToolError("a worker process was killed; is the machine out of memory?") from error
+
+
+def _serve(parent: int) -> None:
+    """A worker leaves Ctrl-C to its parent, and ends with it."""
+    import psutil
+
+    def follow() -> None:
+        with suppress(psutil.NoSuchProcess):
+            psutil.Process(parent).wait()
+        os._exit(1)
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=follow, daemon=True).start()

@@ -1,0 +1,95 @@
+"""Layers that keep the first so many of their channels, by a width that each call gives."""
+
+import itertools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+
+class Fixed(int):
+    """A number of channels that is the same at every width."""
+
+
+Parts = Sequence[int]
+"""The channels of each tensor that was joined to make an input."""
+
+
+def kept(channels: int, width: float) -> int:
+    return channels if isinstance(channels, Fixed) else math.ceil(width * channels)
+
+
+def narrowed(values: Tensor, axis: int, parts: Parts, width: float) -> Tensor:
+    """The start of each part. The start of the whole would give a weight another meaning at each width."""
+    if width == 1:
+        return values
+    starts = itertools.accumulate(parts, initial=0)
+    pieces = [values.narrow(axis, start, kept(each, width)) for start, each in zip(starts, parts, strict=False)]
+    return torch.cat(pieces, axis) if len(pieces) > 1 else pieces[0]
+
+
+class Slim(nn.Module):
+    def weights(self, width: float) -> dict[str, Tensor]:
+        """What a layer that was built at that width would hold."""
+        raise NotImplementedError
+
+
+class SlimConv(Slim):
+    """Over (batch, channels, time, frequency), or with no `kernel` a dense layer over the last axis.
+
+    Its weights are a matrix, since that is what Muon trains.
+    """
+
+    def __init__(
+        self, inputs: Parts, outputs: Parts, kernel: tuple[int, ...] = (), gain: float = 1, **geometry: Any
+    ) -> None:
+        super().__init__()
+        self.inputs, self.outputs, self.kernel, self.geometry = inputs, outputs, kernel, geometry
+        taps = math.prod(kernel)
+        bound = (6 * gain / (taps * (sum(inputs) + sum(outputs)))) ** 0.5
+        self.weight = nn.Parameter(torch.empty(sum(outputs), sum(inputs) * taps).uniform_(-bound, bound))
+        self.bias = nn.Parameter(torch.zeros(sum(outputs)))
+
+    def weights(self, width: float) -> dict[str, Tensor]:
+        rows = narrowed(self.weight, 0, self.outputs, width).unflatten(1, (sum(self.inputs), -1))
+        return {
+            "weight": narrowed(rows, 1, self.inputs, width).flatten(1),
+            "bias": narrowed(self.bias, 0, self.outputs, width),
+        }
+
+    def forward(self, x: Tensor, width: float) -> Tensor:
+        weight, bias = self.weights(width).values()
+        if not self.kernel:
+            return functional.linear(x, weight, bias)
+        return functional.conv2d(x, weight.unflatten(1, (-1, *self.kernel)), bias, **self.geometry)
+
+
+class SlimGroupNorm(Slim):
+    """Its groups are those of a network that was built at each width."""
+
+    def __init__(self, channels: Parts) -> None:
+        super().__init__()
+        self.channels = channels
+        self.weight, self.bias = nn.Parameter(torch.ones(sum(channels))), nn.Parameter(torch.zeros(sum(channels)))
+
+    def weights(self, width: float) -> dict[str, Tensor]:
+        return {name: narrowed(values, 0, self.channels, width) for name, values in self.named_parameters()}
+
+    def forward(self, x: Tensor, width: float) -> Tensor:
+        channels = sum(kept(each, width) for each in self.channels)
+        groups = next(each for each in range(min(max(channels // 4, 1), 32), 0, -1) if channels % each == 0)
+        return functional.group_norm(x, groups, *self.weights(width).values(), eps=1e-6)
+
+
+def folded(planes: Tensor, bins: int) -> Tensor:
+    """(batch, channels, time, frequency), with each `bins` neighbours as channels. Small networks are quicker so."""
+    if bins > 1:
+        planes = planes.unflatten(3, (-1, bins)).permute(0, 1, 4, 2, 3).flatten(1, 2)
+    return planes if torch.jit.is_tracing() else planes.contiguous(memory_format=torch.channels_last)
+
+
+def unfolded(planes: Tensor, bins: int) -> Tensor:
+    return planes.unflatten(1, (-1, bins)).permute(0, 1, 3, 4, 2).flatten(3) if bins > 1 else planes

@@ -1,0 +1,152 @@
+"""What differs between kinds of network in training: their loss, and how they enhance a validation clip."""
+
+from abc import ABC, abstractmethod
+from typing import Any, cast
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from ..audio.blocks import BlockFrontEnd, compressed, expanded
+from ..audio.framing import Enhancer
+from ..audio.frontend import AnyFrontEnd, FrontEnd, PlainFrontEnd, spectral_framing
+from ..audio.sde import TYPICAL_ERROR
+from ..models.effdiffse import EffDiffSE
+from .losses import CompressedSpectralLoss, EnhancementLoss
+from .settings import TrainingSettings
+
+GAIN_RANGE_DB = (-30, 12)
+VALIDATION_STEPS = 10
+
+
+def _in_bfloat16(device: torch.device) -> Any:
+    if device.type == "cuda":
+        has_it = torch.cuda.is_bf16_supported(including_emulation=False)
+    else:
+        has_it = any(present for name, present in torch.cpu.get_capabilities().items() if name.endswith("bf16"))
+    return torch.autocast(device.type, torch.bfloat16, enabled=has_it)
+
+
+def _planes(*spectra: Tensor) -> Tensor:
+    return torch.stack([part for each in spectra for part in (each.real, each.imag)], 1)
+
+
+class Recipe(nn.Module, ABC):
+    average_decay = 0.0
+    """Of the weights' moving average, which is then what is kept. Zero for none."""
+
+    def __init__(self, front_end: AnyFrontEnd, settings: TrainingSettings) -> None:
+        super().__init__()
+        self.settings, self.judge = settings, EnhancementLoss(spectral_framing(front_end))
+
+    @abstractmethod
+    def losses(self, network: nn.Module, features: Tensor, noisy: Tensor, clean: Tensor, widths: list[float]) -> Tensor:
+        """One for each width."""
+
+    @abstractmethod
+    def enhancer(self, network: nn.Module, width: float) -> Enhancer:
+        """For one call on a whole clip."""
+
+    def _run(self, network: nn.Module, width: float, *inputs: np.ndarray) -> np.ndarray:
+        tensors = (torch.tensor(each, dtype=torch.float32, device=self.judge.analysis.device)[None] for each in inputs)
+        return network(*tensors, width)[0].cpu().numpy()
+
+    def _peaks(self, noisy: Tensor) -> Tensor:
+        return self.judge.samples(noisy).abs().amax(1).clamp_min(1e-6)[:, None, None]
+
+
+class MaskRecipe(Recipe):
+    def __init__(self, front_end: FrontEnd, settings: TrainingSettings) -> None:
+        super().__init__(front_end, settings)
+        self._front_end = front_end
+
+    def losses(self, network: nn.Module, features: Tensor, noisy: Tensor, clean: Tensor, widths: list[float]) -> Tensor:
+        with _in_bfloat16(noisy.device):
+            masks = [network(features, width) for width in widths]
+        return self.judge([noisy * mask for mask in masks], noisy, clean)
+
+    def enhancer(self, network: nn.Module, width: float) -> Enhancer:
+        return self._front_end.enhancer([lambda frames: self._run(network, width, frames)])
+
+
+class BridgeRecipe(Recipe):
+    """EffDiffSE+'s joint loss: Braun's on the condition network's estimate, and the final waveform's L1 error."""
+
+    def __init__(self, front_end: PlainFrontEnd | BlockFrontEnd, settings: TrainingSettings) -> None:
+        super().__init__(front_end, settings)
+        self._front_end = front_end
+
+    def losses(self, network: nn.Module, features: Tensor, noisy: Tensor, clean: Tensor, widths: list[float]) -> Tensor:
+        settings, judge, in_blocks = self.settings, self.judge, isinstance(self._front_end, BlockFrontEnd)
+        levels = torch.empty(len(noisy), 1, 1, device=noisy.device).uniform_(*GAIN_RANGE_DB)
+        gains = 1 / self._peaks(noisy) if in_blocks else 10 ** (levels / 20)
+        planes = _planes(compressed(noisy * gains) if in_blocks else noisy * gains, torch.randn_like(noisy))
+        with _in_bfloat16(noisy.device):
+            found = [cast(EffDiffSE, network).estimates(planes, width) for width in widths]
+
+        def heard(x: Tensor) -> Tensor:
+            spectra = torch.complex(*x.unbind(1))
+            return (expanded(spectra) if in_blocks else spectra) / gains
+
+        finals, wanted = [heard(each.final) for each in found], judge.samples(clean)
+        losses = settings.waveform_weight * torch.stack(
+            [(judge.samples(each) - wanted).abs().mean() for each in finals]
+        )
+        if settings.condition_weight:
+            braun = CompressedSpectralLoss(judge.reanalysed(clean), removal_penalty=0)
+            losses = losses + settings.condition_weight * torch.stack(
+                [braun(judge.reanalysed(heard(each.condition))) for each in found]
+            )
+        return (
+            losses + settings.perceptual_weight * judge(finals, noisy, clean) if settings.perceptual_weight else losses
+        )
+
+    def enhancer(self, network: nn.Module, width: float) -> Enhancer:
+        if isinstance(front_end := self._front_end, BlockFrontEnd):
+            return front_end.through(front_end.sampler([lambda planes, _: self._run(network, width, planes)]))
+        return front_end.enhancer(
+            [lambda frames: np.moveaxis(self._run(network, width, np.moveaxis(frames, 2, 0)), 0, 2)]
+        )
+
+
+class ScoreRecipe(Recipe):
+    """Denoising score matching. Every width sees the same times and the same noise."""
+
+    average_decay = 0.999
+
+    def __init__(self, front_end: BlockFrontEnd, settings: TrainingSettings) -> None:
+        super().__init__(front_end, settings)
+        assert front_end.sde is not None
+        self._front_end, self._sde = front_end, front_end.sde
+
+    def losses(self, network: nn.Module, features: Tensor, noisy: Tensor, clean: Tensor, widths: list[float]) -> Tensor:
+        sde, frames = self._sde, noisy.shape[1] // self._front_end.block_frames * self._front_end.block_frames
+        clean, noisy = (compressed(each[:, :frames] / self._peaks(noisy[:, :frames])) for each in (clean, noisy))
+        # One time from each of as many equal stretches, which steadies a small batch.
+        order = (torch.randperm(len(noisy), device=noisy.device) + torch.rand(len(noisy), device=noisy.device)) / len(
+            noisy
+        )
+        t, noise = (sde.last_time + (1 - sde.last_time) * order)[:, None, None], torch.randn_like(noisy)
+        x = sde.mean(clean, noisy, t) + sde.sigma(t) * noise
+        planes = torch.stack(sde.planes(x, noisy, t), 1)
+        with _in_bfloat16(noisy.device):
+            outputs = [network(planes, t.flatten(), width) for width in widths]
+        # By the score's own weight, the first steps would hardly count, and they settle the most.
+        weight = 1 + (sde.predicts == "clean") * (sde.sigma(t) / sde.clean_share(t) / TYPICAL_ERROR) ** 2
+        errors = (
+            torch.view_as_real(sde.sigma(t) * sde.score(each[:, 0], each[:, 1], x, noisy, t) + noise)
+            for each in outputs
+        )
+        return torch.stack([0.5 * (weight * each.square().sum(-1)).mean() for each in errors])
+
+    def enhancer(self, network: nn.Module, width: float) -> Enhancer:
+        steps = [lambda planes, t: self._run(network, width, planes, np.array(t))] * VALIDATION_STEPS
+        return self._front_end.through(self._front_end.sampler(steps))
+
+
+def recipe_for(front_end: AnyFrontEnd, settings: TrainingSettings) -> Recipe:
+    if isinstance(front_end, FrontEnd):
+        return MaskRecipe(front_end, settings)
+    if isinstance(front_end, BlockFrontEnd) and front_end.sde is not None:
+        return ScoreRecipe(front_end, settings)
+    return BridgeRecipe(front_end, settings)
