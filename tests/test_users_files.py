@@ -1,4 +1,4 @@
-"""Audio, settings and tables as users really have them: each gives its clean twin's result, or a message with the cause."""
+"""Audio, settings and tables as users have them: each gives its clean twin's result, or a message with the cause."""
 
 import io
 import json
