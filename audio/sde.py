@@ -16,6 +16,8 @@ Denoiser = Callable[[np.ndarray, float], np.ndarray]
 
 TYPICAL_ERROR = 0.03
 """Of a good estimate of the clean spectrum."""
+SAMPLED_DOUBT = 0.5
+"""A small network's doubt is large, and a sample with all of it is as noisy as the input."""
 
 
 def complex_noise(rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
@@ -92,7 +94,7 @@ class Sde(BaseModel):
 
         def score(state: np.ndarray) -> np.ndarray:
             first, second = network(np.stack(self.planes(state, noisy, t)), t)
-            return self.score(first, second, state, noisy, t)
+            return self.score(first, second * (SAMPLED_DOUBT if self.predicts == "clean" else 1), state, noisy, t)
 
         stride = 2 * (self.corrector_snr * self.sigma(t)) ** 2
         x = x + stride * score(x) + (2 * stride) ** 0.5 * complex_noise(rng, x.shape)

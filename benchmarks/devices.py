@@ -7,7 +7,7 @@ from gating import scored
 from stapes import pipeline
 from stapes.pipeline.report import VariantReport
 
-MODELS = ("conv-fsenet", "conv-fsenet-dyncp", "hearing-aid")
+MODELS = ("conv-fsenet", "conv-fsenet-dyncp", "hearing-aid", "effdiffse")
 
 
 def _cell(variant: VariantReport) -> str:
@@ -19,7 +19,7 @@ def _cell(variant: VariantReport) -> str:
 def device_table(_shared: Path) -> Table:
     parts = [each for each in pipeline.all_devices() if each.clock_mhz]
     return [["part", "model", "w100", "w50", "w25"]] + [
-        [f"`{part.name}`" if name == MODELS[0] else "", name, *map(_cell, profiled(name, part.name).variants)]
+        [f"`{part.name}`" if name == MODELS[0] else "", name, *map(_cell, profiled(name, part.name).variants), "-"][:5]
         for part in parts
         for name in MODELS
     ]

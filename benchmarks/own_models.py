@@ -1,13 +1,11 @@
 """Published enhancers that Stapes did not train: their quality, cost and deploy time, and drift over ten minutes."""
 
-import os
-import subprocess
-import sys
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
+from commands import STAPES, flags, measured
+from costs import Table
 from stapes import pipeline
 from stapes.audio.files import find_audio, from_pcm, read_mono, to_pcm
 from stapes.audio.metrics import si_sdr
@@ -29,8 +27,6 @@ PUBLISHED = {
 # Each minute has these six stretches. At +25 dB the audio clips.
 LEVELS_DB = (0, None, 25, -25, 10, -10)
 
-Table = list[list[str]]
-
 
 def shared_models(shared: Path) -> dict[str, dict]:
     gtcrn, dtln = (shared.absolute() / "models" / name for name in ("gtcrn", "dtln"))
@@ -42,17 +38,6 @@ def shared_models(shared: Path) -> dict[str, dict]:
     }
 
 
-def _deployed(settings: dict, folder: Path) -> float:
-    """Seconds for the command, from an empty cache."""
-    flags = [f"--{key.replace('_', '-')}={value}" for key, value in settings.items() if key != "model"]
-    command, start = [Path(sys.executable).with_name("stapes"), "deploy", settings["model"], *flags], time.monotonic()
-    run = subprocess.run(
-        command, cwd=folder, env=os.environ | {"STAPES_CACHE": str(folder / "cache")}, capture_output=True
-    )
-    assert run.returncode < 2, run.stderr.decode()
-    return time.monotonic() - start
-
-
 def deployment_table(shared: Path, published: Path | None = None) -> Table:
     table = [["model", "PESQ, float", "PESQ, firmware", "distortion, dB", "stm32h743", "its ms (est.)"]]
     table[0] += ["instructions, M7", "instructions, M55", "RAM", "flash", "`deploy`, s"]
@@ -60,7 +45,8 @@ def deployment_table(shared: Path, published: Path | None = None) -> Table:
     others = {name: {"model": (published or Path()).absolute() / file, **COMPLEX} for name, file in PUBLISHED.items()}
     for name, settings in (others if published else shared_models(shared)).items():
         with tempfile.TemporaryDirectory() as folder:
-            seconds, out = _deployed(settings, Path(folder)), Path(folder, "stapes-out")
+            seconds = measured([STAPES, "deploy", *flags(settings)], Path(folder)).seconds
+            out = Path(folder, "stapes-out")
             scores = pipeline.evaluate(pipeline.Settings(model=out, clean=test / "clean", noisy=test / "noisy"))
             m7, m55 = (
                 pipeline.profile(pipeline.Settings(model=out, device=each)).variants[0]

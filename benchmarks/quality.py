@@ -1,5 +1,6 @@
 """The bundled enhancer's scores on the test pairs: as they are, quieter, and with no noise at all."""
 
+import shutil
 import tempfile
 from pathlib import Path
 
@@ -20,6 +21,15 @@ CONDITIONS = {
     "-35 dB, 24 bits": ("noisy", -35, "PCM_24"),
     "clean": ("clean", 0, "PCM_16"),
 }
+
+
+def copy_pairs(shared: Path, folder: Path, every: int) -> dict[str, Path]:
+    sides, test = {side: folder / side for side in ("clean", "noisy")}, shared / "audio" / "test"
+    for side, target in sides.items():
+        target.mkdir(parents=True)
+        for pair in pair_folders(test / "clean", test / "noisy")[::every]:
+            shutil.copy(getattr(pair, side), target)
+    return sides
 
 
 def evaluate(shared: Path, condition: str, widths: tuple[float, ...] = (), every: int = 1) -> Evaluation:

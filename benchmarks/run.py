@@ -13,14 +13,16 @@ import argparse
 import json
 from pathlib import Path
 
+import commands
 import costs
 import devices
+import diffusion
 import gating
 import gcc_build
+import host
 import other_quantizers
 import own_models
 import quality
-import timings
 
 SECTIONS = {
     "enhancer": costs.enhancer_table,
@@ -36,8 +38,12 @@ SECTIONS = {
     "own": own_models.deployment_table,
     "drift": own_models.drift_table,
     "quantizers": other_quantizers.comparison_table,
-    "host": timings.host_table,
-    "commands": timings.command_table,
+    "one-step": diffusion.one_step_table,
+    "sampler": diffusion.sampler_table,
+    "paper-size": diffusion.paper_size_table,
+    "host": host.host_table,
+    "commands": commands.command_table,
+    "scale": commands.scale_table,
 }
 
 

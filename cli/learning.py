@@ -12,7 +12,6 @@ from .terminal import progress_bars, say, show
 
 if TYPE_CHECKING:
     from ..pipeline.settings import Settings
-    from ..training.validation import Validation
 
 
 def _folders(what: str) -> Any:
@@ -68,7 +67,7 @@ def train(
     spec = parse_fields(pipeline.ModelSpec, spec_flags, "the flags")
     training = parse_fields(pipeline.TrainingSettings, training_flags, "the flags")
 
-    def report(validation: "Validation") -> None:
+    def report(validation: "pipeline.Validation") -> None:
         widths = (
             f"width {width:g}: " + ", ".join(f"{name} {value:.3f}" for name, value in scores.items())
             for width, scores in validation.scores.items()

@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -65,7 +66,10 @@ def _serve(parent: int) -> None:
 
     def follow() -> None:
         with suppress(psutil.NoSuchProcess):
-            psutil.Process(parent).wait()
+            # A killed parent stays a zombie for as long as its own parent waits for our end of their pipe.
+            process = psutil.Process(parent)
+            while process.status() != psutil.STATUS_ZOMBIE:
+                time.sleep(0.5)
         os._exit(1)
 
     signal.signal(signal.SIGINT, signal.SIG_IGN)

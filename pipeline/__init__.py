@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from ..training.loop import train as train
     from ..training.probes.settings import ProbeSettings as ProbeSettings
     from ..training.settings import TrainingSettings as TrainingSettings
+    from ..training.validation import Validation as Validation
     from .checking import check as check
     from .cluster import scoring_on as scoring_on
     from .enhancing import enhance as enhance
@@ -33,6 +34,7 @@ _HOMES = {
     "ModelSpec": "..models.checkpoint",
     "train": "..training.loop",
     "TrainingSettings": "..training.settings",
+    "Validation": "..training.validation",
     "ProbeSettings": "..training.probes.settings",
     "probe": ".probing",
     "Settings": ".settings",

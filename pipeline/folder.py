@@ -3,7 +3,7 @@
 import os
 import zlib
 from collections.abc import Iterable, Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path, PurePosixPath
 from typing import Literal
 
@@ -107,3 +107,6 @@ def write_folder(folder: Path, files: Mapping[str, bytes | str]) -> None:
             for name in set(earlier) - set(files):
                 (folder / name).unlink(missing_ok=True)
             drafts.close()
+            for emptied in sorted({each for name in earlier for each in Path(name).parents[:-1]}, reverse=True):
+                with suppress(OSError):
+                    (folder / emptied).rmdir()

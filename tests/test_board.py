@@ -16,6 +16,7 @@ import numpy as np
 import pytest
 from conftest import build, require, require_core, run
 from stapes import pipeline
+from stapes.core.errors import StapesError
 from stapes.firmware_harness import board
 
 EXAMPLE = Path(__file__).parents[1] / "examples" / "qemu_board"
@@ -170,3 +171,43 @@ def test_the_board_survives_any_bytes_and_then_answers(program, seed):
     ]
     assert None not in replies and replies[-1][:6] == b"H\x63" + struct.pack("<I", board.PROTOCOL)
     assert {each[:1] for each in replies} >= {b"H", b"F", b"R"}
+
+
+class LyingLink:
+    """A board whose replies are of any kind, length and content, whole or damaged."""
+
+    port, baudrate = "fake", 10**9
+
+    def __init__(self, seed):
+        self.rng, self.waiting = np.random.default_rng(seed), b""
+
+    @property
+    def in_waiting(self):
+        return len(self.waiting)
+
+    def write(self, request):
+        rng, head = self.rng, board.decoded(request.strip(board.END))[:2]
+        fitting = {b"H": struct.pack("<II", board.PROTOCOL, 7), b"S": b"", b"F": rng.bytes(12)}[head[:1]]
+        reply = board.encoded(
+            head + (fitting if rng.random() < 0.8 else rng.bytes(rng.choice([0, 3, 8, 11, 13, 5000])))
+        )
+        at = rng.integers(len(reply))
+        harms = [reply[:at], rng.bytes(at) + reply, reply[:at] + board.ESCAPE + reply[at:], board.encoded(rng.bytes(2))]
+        self.waiting += harms[rng.integers(4)] if rng.random() < 0.4 else reply
+
+    def read(self, count):
+        data, self.waiting = self.waiting[:count], self.waiting[count:]
+        return data
+
+
+def test_this_end_survives_any_replies(monkeypatch):
+    monkeypatch.setattr(board, "PATIENCE_SECONDS", 0.002)
+    refused = 0
+    for seed in range(200):
+        try:
+            result = board.Board(LyingLink(seed)).run(0, np.zeros((3, 8), np.int8), 8, 0)
+        except StapesError:
+            refused += 1
+        else:
+            assert result.outputs.shape == (3, 8) and result.cycles.shape == (3,)
+    assert 0 < refused < 200

@@ -153,8 +153,8 @@ def test_out_never_replaces_or_deletes_a_users_file(cli, deployed):
 def test_a_failed_write_leaves_the_earlier_output_whole():
     folder.write_folder(Path("out"), {"a": "old", "b": "old"})
     before = listing("out")
-    with pytest.raises(TypeError):
-        folder.write_folder(Path("out"), {"a": "new", "b": None})
+    with pytest.raises(OSError):
+        folder.write_folder(Path("out"), {"a": "new", "b/c": "new"})
     assert listing("out") == before
 
 

@@ -50,6 +50,7 @@ def test_the_papers_size_exports(tmp_path):
 @pytest.mark.parametrize("switch", SWITCHES)
 @pytest.mark.parametrize("architecture", ["effdiffse", "effdiffse-paper"])
 def test_each_ablation_is_another_network_whose_every_weight_learns(architecture, switch):
+    torch.manual_seed(0)
     whole, cut = (
         ModelSpec(architecture=architecture, sizes={"channels": (4, 8), **each}).build() for each in ({}, {switch: 0})
     )

@@ -27,6 +27,14 @@ from stapes.pipeline import folder
 STAPES = [sys.executable, "-m", "stapes.cli"]
 
 
+@pytest.fixture(autouse=True)
+def hearing_ctrl_c():
+    """A shell's background job ignores it, and so would its children."""
+    earlier = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, earlier)
+
+
 def wait_for(condition):
     deadline = time.monotonic() + 120
     while not (found := condition()):
@@ -70,7 +78,7 @@ def test_a_stop_ends_an_emulator_that_hangs_and_keeps_the_earlier_output(deploye
     emulator.chmod(0o755)
     before = listing(shutil.copytree(deployed, "stapes-out"))
     process = start(
-        "deploy", deployed, "--width", 0.25, "--device", "cortex-m55", "--clock", 77, PATH=str(emulator.parent)
+        "deploy", deployed, "--width", 0.25, "--device", "cortex-m55", "--clock-mhz", 77, PATH=str(emulator.parent)
     )
     stop(process, number, wait_for(lambda: descendants(process, str(emulator))))
     assert listing("stapes-out") == before

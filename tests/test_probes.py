@@ -27,8 +27,7 @@ FLAGS = ("--speech", "speech", "--noise", "noise", "--speakers", "speakers.csv")
 ODD_LABEL = "=hum */ <b>$x$"
 
 
-@pytest.fixture
-def folders():
+def write_corpus():
     """One reader at many speeds, the faster ones called women, in hiss or hum."""
     rng, rows = np.random.default_rng(0), ["Speaker;Gender"]
     for number, speed in enumerate([*np.linspace(0.85, 1.1, 6), *np.linspace(1.6, 2, 6)]):
@@ -43,6 +42,11 @@ def folders():
             soundfile.write(
                 f"noise/{category}/{number}.wav", np.convolve(rng.normal(0, 0.1, 32000), np.hanning(taps) / taps), 16000
             )
+
+
+@pytest.fixture
+def folders():
+    write_corpus()
 
 
 def test_probes_beat_the_trivial_predictor_and_compile_in(cli, folders, gated_folder):
@@ -158,7 +162,7 @@ def test_no_speaker_or_noise_file_is_in_two_folds(folders):
     [
         (["conv-fsenet"], "has no gated layers"),
         (["--target", "gendr"], "did you mean 'gender'?"),
-        (["--speakers", "noise/hum/0.wav"], "not UTF-8 text"),
+        (["--speakers", "noise/hum/0.wav"], "is not text"),
         (["--noise-groups", "speakers.csv"], "needs a column headed 'category'"),
         (["--minutes", 500], "less than or equal to 120"),
     ],

@@ -5,9 +5,9 @@ import json
 import own_models
 import pytest
 from conftest import assert_files_match_tflm, require_core
+from quality import copy_pairs
 from stapes import pipeline
 from stapes.audio.metrics import si_sdr
-from stapes.audio.pairs import pair_folders
 from stapes.export.runtime import open_interpreter
 from stapes.pipeline.model import Model, float_loops
 from test_own_model_files import in_onnx_runtime
@@ -17,13 +17,8 @@ from tflite_builder import Tflm
 @pytest.fixture(scope="module", params=["GTCRN", "DTLN"])
 def published(request, shared, tmp_path_factory):
     """Scored on every eighth test pair, to be quick."""
-    folder, test = tmp_path_factory.mktemp("published"), shared / "audio" / "test"
-    for pair in pair_folders(test / "clean", test / "noisy")[::8]:
-        for side, path in pair._asdict().items():
-            (folder / side).mkdir(exist_ok=True)
-            (folder / side / path.name).write_bytes(path.read_bytes())
-    settings = own_models.shared_models(shared)[request.param]
-    pipeline.deploy(pipeline.Settings(**settings, clean=folder / "clean", noisy=folder / "noisy", out=folder / "out"))
+    folder, settings = tmp_path_factory.mktemp("published"), own_models.shared_models(shared)[request.param]
+    pipeline.deploy(pipeline.Settings(**settings, **copy_pairs(shared, folder, 8), out=folder / "out"))
     return request.param, folder / "out", Model(pipeline.Settings(model=folder / "out"))
 
 

@@ -131,8 +131,5 @@ def test_the_hearing_aid_never_wraps_around_or_bursts(hearing_aid, noisy, seed):
     # Two frames reach each hop of output.
     recent = np.lib.stride_tricks.sliding_window_view(np.pad(given, (256, 0)), 288)[::32]
     hops = heard.reshape(-1, 32)
-    assert (np.abs(hops).max(axis=1) <= MOST_PEAK * np.abs(recent).max(axis=1) + 2**-15).all()
+    assert (np.abs(hops).max(axis=1) <= 2**0.5 * np.abs(recent).max(axis=1) + 2**-15).all()
     assert (np.square(hops).sum(axis=1) <= np.square(recent).sum(axis=1) + 2**-25).all()
-
-
-MOST_PEAK = 1

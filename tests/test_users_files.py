@@ -111,7 +111,9 @@ def test_every_clip_that_a_metric_cannot_score_is_named(cli, deployed, noisy):
             soundfile.write(f"{kind}/{name}.wav", samples * gain, 16000)
     arguments = "evaluate", deployed, "--width", 0.25, "--clean", "clean", "--noisy", "noisy"
     unscored = json.loads(cli(*arguments, "--json"))["unscored"]
-    assert unscored["pesq"] == unscored["estoi"] == ["empty.wav", "one.wav", "short.wav"]
+    assert unscored["estoi"] == ["empty.wav", "one.wav", "short.wav"]
+    # PESQ finds no utterance in audio that is at full scale throughout.
+    assert unscored["pesq"] == ["clipped.wav", *unscored["estoi"]]
     assert unscored["si_sdr"] == ["empty.wav"] and "short.wav" in cli(*arguments)
 
 

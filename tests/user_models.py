@@ -157,4 +157,4 @@ class TwoFramesLate(nn.Module):
 
 
 def two_frames_late():
-    return TwoFramesLate()
+    return TwoFramesLate(), torch.zeros(1, BINS, 9, 2)

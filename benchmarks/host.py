@@ -1,23 +1,17 @@
-"""Wall-clock times on this machine."""
+"""The generated C on this machine, beside LiteRT and ONNX Runtime."""
 
-import os
-import subprocess
-import sys
-import tempfile
-import time
 import timeit
 from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
-import soundfile
 from ai_edge_litert.interpreter import Interpreter
 from stapes import pipeline
 from stapes.codegen.library import generate_library
 from stapes.export.onnx_file import open_session
 from stapes.export.onnx_writer import write_onnx
 from stapes.firmware_harness.host import HostFirmware, host_instruction_set
-from stapes.pipeline.model import DEMO_CLIP, Model, Stored
+from stapes.pipeline.model import Model, Stored
 
 FRAMES = 200
 
@@ -62,41 +56,3 @@ def host_table(shared: Path) -> list[list[str]]:
     table += [_host_row(f"conv-fsenet {each.variant.name}", each) for each in Model(pipeline.Settings()).int8s]
     peers = sorted((shared / "peers").glob("*.tflite"))
     return table + [_host_row(path.stem, Model(pipeline.Settings(model=path)).int8s[0]) for path in peers]
-
-
-def command_table(shared: Path) -> list[list[str]]:
-    """Each command twice, starting from an empty cache."""
-    test, (speech, rate) = shared.absolute() / "audio" / "test", soundfile.read(DEMO_CLIP, dtype="int16")
-    pairs = "--clean", test / "clean", "--noisy", test / "noisy"
-    commands = {
-        "deploy": ["deploy"],
-        "devices": ["devices"],
-        "profile kws.tflite --device cortex-m4": [
-            "profile",
-            shared.absolute() / "peers/kws.tflite",
-            "--device",
-            "cortex-m4",
-        ],
-        "export gtcrn.onnx": ["export", shared.absolute() / "models/gtcrn/gtcrn.onnx", "--out", "converted"],
-        "enhance stapes-out (3 s of audio)": ["enhance", "stapes-out", DEMO_CLIP, "short.wav"],
-        "enhance stapes-out (one hour)": ["enhance", "stapes-out", "hour.wav", "long.wav"],
-        "enhance conv-fsenet-dyncp --probes-csv (one hour)": [
-            "enhance",
-            "conv-fsenet-dyncp",
-            "hour.wav",
-            "long.wav",
-            "--probes-csv=long.csv",
-        ],
-        "check stapes-out --update (412 pairs)": ["check", "stapes-out", "--baseline=base.json", "--update", *pairs],
-    }
-    table = [["seconds", "first run", "repeat"]]
-    with tempfile.TemporaryDirectory() as folder:
-        soundfile.write(Path(folder, "hour.wav"), np.resize(speech, 3600 * rate), rate)
-        environment = os.environ | {"STAPES_CACHE": str(Path(folder, "cache"))}
-
-        def seconds(arguments: list) -> str:
-            start, command = time.perf_counter(), [Path(sys.executable).with_name("stapes"), *arguments]
-            subprocess.run(command, cwd=folder, env=environment, check=True, capture_output=True)
-            return f"{time.perf_counter() - start:.1f}"
-
-        return table + [[f"`{label}`", seconds(arguments), seconds(arguments)] for label, arguments in commands.items()]
