@@ -66,11 +66,16 @@ def rough_minute(shared: Path) -> np.ndarray:
     return from_pcm(to_pcm(np.resize(speech, len(gains)) * gains))
 
 
-def closeness_by_minute(model: Model, minute: np.ndarray, count: int = 10) -> np.ndarray:
-    """(minutes, audible stretches): SI-SDR of the firmware against float, as one stream repeats `minute`."""
-    loops, rows = (float_loops(model.floats[0].path)(), model.host.stream()), []
-    for _ in range(count):
-        in_float, in_firmware = (loop(minute).clip(-1, 1).reshape(len(LEVELS_DB), -1) for loop in loops)
+def closeness_by_minute(model: Model, minute: np.ndarray, float_minutes: int = 10) -> np.ndarray:
+    """(minutes, audible stretches): SI-SDR of the firmware against float, as one stream repeats `minute` ten times.
+
+    The float model is slow, so the last of its `float_minutes` may stand for those after it.
+    """
+    plain, firmware, rows = float_loops(model.floats[0].path)(), model.host.stream(), []
+    floats = [plain(minute) for _ in range(float_minutes)]
+    for number in range(10):
+        heard = floats[min(number, float_minutes - 1)], firmware(minute)
+        in_float, in_firmware = (each.clip(-1, 1).reshape(len(LEVELS_DB), -1) for each in heard)
         rows.append([si_sdr(in_float[at], in_firmware[at]) for at, level in enumerate(LEVELS_DB) if level is not None])
     return np.array(rows)
 

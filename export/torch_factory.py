@@ -103,7 +103,8 @@ def _described(
             ((1, *(1 if each == "time" else int(each) for each in order)), 1 + order.index("time")) for order in orders
         ]
     models = [TorchModel(origin, module, (torch.zeros(shape),), axis) for shape, axis in layouts]
-    fitting = models if example else [model for model in models if _keeps_shape(model)]
+    # Layouts that give the same output are one: a dense layer takes any number of leading axes.
+    fitting = models if example else list({key: each for each in reversed(models) if (key := _response(each))}.values())
     if len(fitting) != 1:
         raise InputError(
             f"cannot tell how {origin} takes frames of {list(port)}; return the module and an example input of several "
@@ -112,12 +113,16 @@ def _described(
     return fitting[0]
 
 
-def _keeps_shape(model: TorchModel) -> bool:
-    frames = torch.ones(7, *model.example[0].shape)
+def _response(model: TorchModel) -> tuple | None:
+    """Its layout but for axes of length 1, and its output for some frames. None unless that keeps their shape."""
+    shape = model.example[0].shape
+    frames = torch.linspace(0.1, 1, 7 * math.prod(shape)).reshape(7, *shape)
     try:
-        return model(frames).shape == frames.shape
+        output = model(frames)
     except (RuntimeError, ValueError, IndexError, AssertionError):
-        return False
+        return None
+    order = tuple(length for axis, length in enumerate(shape) if length > 1 or axis == model.time_axis)
+    return (order, *output.flatten().tolist()) if output.shape == frames.shape else None
 
 
 class _Step(torch.nn.Module):

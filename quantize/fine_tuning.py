@@ -6,12 +6,14 @@ import io
 import logging
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import nncf
 import numpy as np
 import torch
+from nncf.torch.quantization.extensions import QuantizedFunctionsCPU
 from nncf.torch.quantization.layers import BaseQuantizer
+from nncf.torch.quantization.reference import ReferenceQuantizedFunctions
 
 from ..audio.frontend import PlainFrontEnd, is_planar
 from ..audio.mixing import amplitude
@@ -75,6 +77,8 @@ def _with_rounding(model: TorchModel, takes: list[torch.Tensor]) -> torch.nn.Mod
             model(frames)
     hook.remove()
     sample = calls[:: -(-len(calls) // 400)]
+    # Or NNCF would compile its own C++, which needs a compiler and fails if that takes over a minute.
+    cast(Any, QuantizedFunctionsCPU)._loaded_namespace = ReferenceQuantizedFunctions
     nncf.set_log_level(logging.ERROR)
     with contextlib.redirect_stdout(io.StringIO()):
         return nncf.quantize(

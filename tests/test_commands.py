@@ -83,8 +83,8 @@ def test_a_bare_core_has_no_verdict(cli, deployed, bare):
     assert (variant["cycles_per_frame"] is None) == (bare == "host") != (variant["measured_host_ms_per_frame"] is None)
 
 
-def test_other_calibration_audio_gives_other_scales(cli, deployed):
-    cli("quantize", deployed, "--calib", DEMO / "noisy", "--width", 0.25)
+def test_other_calibration_audio_gives_other_scales(cli, deployed, short_calibration):
+    cli("quantize", deployed, "--calib", short_calibration, "--width", 0.25)
     assert Path("stapes-out/tflite/w25_int8.tflite").read_bytes() != (deployed / "tflite/w25_int8.tflite").read_bytes()
     assert not Path("stapes-out/tflite/w100.tflite").exists()
 

@@ -161,7 +161,7 @@ def board(**fields):
     ("cycles", "verdict"), [(760_000, "fits"), (780_000, "marginal"), (1_400_000, "marginal"), (1_440_000, "over")]
 )
 def test_an_estimate_inside_its_error_band_is_marginal(cycles, verdict):
-    assert overall(time_limits(board(), cycles, frame_seconds=0.01, latency_ms=20)) == verdict
+    assert overall(time_limits(board(), cycles, 10, board().processor.cycle_error)) == verdict
 
 
 def test_counted_limits_are_exact_and_weights_in_ram_take_ram():

@@ -17,8 +17,10 @@ PAGES = [CHECKOUT / "README.md", *sorted(CHECKOUT.glob("docs/*.md"))]
 RUN_ELSEWHERE = re.compile(r"^(python|\.venv|qemu-system-arm|torchrun)|--port")
 SHORTER = {
     "train": "--steps 1 --batch-size 1 --validation-clips 1",
-    "probe": "--minutes 1 --target voice",
+    "probe": "--minutes 1 --target voice --width 0.25",
     "schedule": "--steps 3",
+    "deploy conv-fsenet-dyncp": "--width 0.25",
+    "deploy effdiffse": "--width 0.5",
 }
 USERS_CODE = """import torch
 def build():
@@ -61,7 +63,8 @@ def test_the_commands_run(cli, users_files, page):
             continue
         program, *arguments = shlex.split(line)
         if program == "stapes":
-            assert cli(*arguments, *SHORTER.get(arguments[0], "").split())
+            shorter = next((flags for start, flags in SHORTER.items() if line.startswith(f"stapes {start}")), "")
+            assert cli(*arguments, *shorter.split())
         else:
             subprocess.run([program, *arguments], check=True)
 

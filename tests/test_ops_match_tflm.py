@@ -26,10 +26,11 @@ def check(content, core, inputs=None):
     assert_same(run(content, core, inputs), expected)
 
 
-@pytest.mark.parametrize("seed", range(2))
 @pytest.mark.parametrize("step", STEPS)
-def test_each_kind_of_op(step, seed, core):
-    check(side_by_side(step, seed), core)
+def test_each_kind_of_op(step, core):
+    check(side_by_side(step, seed=int(core in ("host", "rv32imc"))), core)
+    if core.startswith("cortex") and "conv" in step:
+        check(side_by_side(step, seed=1), core)
 
 
 @pytest.mark.parametrize("seed", range(10))

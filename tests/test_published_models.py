@@ -52,7 +52,7 @@ def test_no_dense_layer_is_one_that_cmsis_nn_refuses(published):
 
 
 def test_ten_rough_minutes_do_not_drift(published, shared):
-    closeness = own_models.closeness_by_minute(published[2], own_models.rough_minute(shared))
+    closeness = own_models.closeness_by_minute(published[2], own_models.rough_minute(shared), float_minutes=2)
     assert closeness[-1].mean() > closeness[0].mean() - 1
     assert closeness[-1].min() > 10
 

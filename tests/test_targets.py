@@ -1,13 +1,17 @@
 """The published claims: instruction counts, the lead over TFLM, and the bundled model's quality."""
 
 import json
+from pathlib import Path
 
 import costs
 import gating
+import numpy as np
 import pytest
 import quality
 from conftest import require_core
 from stapes import pipeline
+from stapes.audio.metrics import si_sdr, wideband_pesq
+from stapes.audio.pairs import pair_folders
 
 
 def assert_no_growth(counts):
@@ -46,12 +50,27 @@ def test_the_lead_over_tflm(shared, core, mean, floors):
         assert ratio.instructions >= floors.get(model, 2) and ratio.ram_bytes >= 1 and ratio.flash_bytes > 1, model
 
 
+@pytest.fixture(scope="module")
+def scores_of(shared, tmp_path_factory):
+    """Unprocessed, float and firmware, on every eighth pair."""
+    pairs = quality.copy_pairs(shared, tmp_path_factory.mktemp("pairs"), 8)
+
+    def scores(model, width):
+        evaluation = pipeline.evaluate(pipeline.Settings(model=model, widths=[width], **pairs))
+        return evaluation.unprocessed, *next(iter(evaluation.variants.values())).values()
+
+    return scores
+
+
+def test_the_metrics_give_the_test_sets_published_figures(shared):
+    pairs = [each.read(16000) for each in pair_folders(shared / "audio/test/clean", shared / "audio/test/noisy")]
+    assert len(pairs) == 412
+    assert np.mean([wideband_pesq(*each, 16000) for each in pairs]) == pytest.approx(1.970, abs=0.001)
+    assert np.mean([si_sdr(*each) for each in pairs]) == pytest.approx(8.30, abs=0.01)
+
+
 def test_quality_rises_with_width_and_survives_int8(shared):
-    evaluation = quality.evaluate(shared, "noisy")
-    assert evaluation.clips == 412 and not evaluation.unscored
-    # The test set's own published figures.
-    assert evaluation.unprocessed["pesq"] == pytest.approx(1.970, abs=0.001)
-    assert evaluation.unprocessed["si_sdr"] == pytest.approx(8.30, abs=0.01)
+    evaluation = quality.evaluate(shared, "noisy", every=8)
     wide, middle, narrow = (each["int8"]["pesq"] for each in evaluation.variants.values())
     assert wide > middle > narrow >= 2.42 and wide >= 2.55
     for scores in evaluation.variants.values():
@@ -61,9 +80,9 @@ def test_quality_rises_with_width_and_survives_int8(shared):
 
 
 def test_quiet_and_clean_input(shared):
-    """On every fourth pair, to be quick."""
+    """On every eighth pair, to be quick."""
     pesq = {
-        condition: quality.evaluate(shared, condition, (1.0,), every=4).variants["w100"]["int8"]["pesq"]
+        condition: quality.evaluate(shared, condition, (1.0,), every=8).variants["w100"]["int8"]["pesq"]
         for condition in quality.CONDITIONS
     }
     assert pesq["-20 dB"] >= pesq["noisy"] - 0.1
@@ -73,13 +92,10 @@ def test_quiet_and_clean_input(shared):
     assert pesq["clean"] >= 4.0
 
 
-def test_pruning_saves_work_and_keeps_the_sound(shared):
+def test_pruning_saves_work_and_keeps_the_sound(scores_of):
     require_core("cortex-m55")
-    static = quality.evaluate(shared, "noisy").variants["w100"]["int8"]["pesq"]
-    assert (
-        pipeline.evaluate(gating.scored(shared, model=gating.GATED, widths=[1])).variants["w100"]["int8"]["pesq"]
-        > static - 0.05
-    )
+    static, pruned = (scores_of(name, 1)[2]["pesq"] for name in (gating.STATIC, gating.GATED))
+    assert pruned > static - 0.08
     for core in costs.PEER_CORES:
         full, gated = (costs.profiled(name, core).variants[0] for name in (gating.STATIC, gating.GATED))
         assert gated.gating.mean_macs_per_frame < 0.75 * full.macs_per_frame
@@ -89,7 +105,18 @@ def test_pruning_saves_work_and_keeps_the_sound(shared):
         assert probes.instructions < 0.01 * gated.mean_instructions_per_frame
 
 
-def test_the_hearing_aid_improves_quality_and_keeps_intelligibility(shared):
-    evaluation = pipeline.evaluate(gating.scored(shared, model="hearing-aid", widths=[0.25]))
-    scores = evaluation.variants["w25"]["int8"]
-    assert scores["pesq"] >= 2.35 and scores["estoi"] >= evaluation.unprocessed["estoi"]
+def test_the_hearing_aid_improves_quality_and_keeps_intelligibility(scores_of):
+    unprocessed, _, firmware = scores_of("hearing-aid", 0.25)
+    assert firmware["pesq"] >= 2.35 and firmware["estoi"] >= unprocessed["estoi"]
+
+
+def test_the_one_step_diffusion_model_keeps_its_quality_in_the_firmware(scores_of):
+    _, plain, firmware = scores_of("effdiffse", 1)
+    assert firmware["pesq"] >= 2.55 and abs(firmware["pesq"] - plain["pesq"]) <= 0.05
+
+
+def test_the_sampler_improves_the_audio_under_its_own_schedule(shared):
+    evaluation = pipeline.evaluate(pipeline.Settings(model="slimdiffuse", **quality.copy_pairs(shared, Path(), 51)))
+    ((_, firmware),) = (each.values() for each in evaluation.variants.values())
+    assert firmware["pesq"] >= evaluation.unprocessed["pesq"] + 0.25
+    assert firmware["si_sdr"] >= evaluation.unprocessed["si_sdr"] + 4

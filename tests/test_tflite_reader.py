@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from conftest import listing
 from random_graphs import chained
 from stapes.codegen.library import generate_library
 from stapes.core.errors import InputError
@@ -78,6 +79,6 @@ def test_names_stay_text_in_c_and_html(cli):
         builder.file([builder.op("TANH", [x], builder.tensor((1, 4), 1 / 128, name=name))])
     )
     cli("deploy", "model.tflite", "--device", "cortex-m4")
-    assert "#error" not in "".join(path.read_text() for path in Path("stapes-out/firmware").iterdir())
+    assert b"#error" not in b"".join(listing("stapes-out/firmware").values())
     page = Path("stapes-out/report.html").read_text()
     assert "<script" not in page and "&lt;/script&gt;" in page
