@@ -12,6 +12,8 @@ from .ir import Shape
 from .strides import MOST_AXES
 
 MOST_GROUPS = 4
+MOST_SPREAD = 4096
+"""A constant may be repeated to this many values, to save a transpose."""
 
 
 def pointwise(builder: Builder, op: str, *operands: Places, **attributes: Any) -> Places:
@@ -124,7 +126,8 @@ def _layout(builder: Builder, operands: Sequence[Places]) -> tuple[np.ndarray, S
         if source := builder.sole_source(lead):
             order, shape = np.argsort(lead, axis=None), source.shape or (1,)
             moved = arranged(order, shape)
-            if all(new.size <= old.size or builder.is_constant(old) for new, old in zip(moved, operands, strict=True)):
+            allowed = (max(old.size, MOST_SPREAD * builder.is_constant(old)) for old in operands)
+            if all(new.size <= most for new, most in zip(moved, allowed, strict=True)):
                 return order, shape, moved
     # Otherwise the axes go in the order in which the largest operand's lie in memory.
     lead = max(operands, key=lambda each: (not builder.is_constant(each), each.size))
