@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 import venv
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 CHECKOUT = Path(__file__).absolute().parent
@@ -25,16 +26,29 @@ def run(*command: str | Path, **environment: str) -> None:
         sys.exit(status)
 
 
-missing = [tool for tool in DEBIAN_PACKAGES if not shutil.which(tool)]
-if missing and shutil.which("apt-get"):
-    apt = [*(["sudo"] if os.getuid() else []), "env", "DEBIAN_FRONTEND=noninteractive", "apt-get", "-qq"]
-    run(*apt, "update")
-    run(*apt, "install", "--no-install-recommends", *(each for tool in missing for each in DEBIAN_PACKAGES[tool]))
-elif missing:
-    print(f"Not found: {', '.join(missing)}. The tests that need them will be skipped.", file=sys.stderr)
+def install_tools() -> None:
+    missing = [tool for tool in DEBIAN_PACKAGES if not shutil.which(tool)]
+    if missing and shutil.which("apt-get"):
+        apt = [*(["sudo"] if os.getuid() else []), "env", "DEBIAN_FRONTEND=noninteractive", "apt-get", "-qq"]
+        run(*apt, "update")
+        run(*apt, "install", "--no-install-recommends", *(each for tool in missing for each in DEBIAN_PACKAGES[tool]))
+    elif missing:
+        print(f"Not found: {', '.join(missing)}. The tests that need them will be skipped.", file=sys.stderr)
 
-if not PYTHON.parent.exists():
-    venv.create(CHECKOUT / ".venv", with_pip=True, symlinks=os.name != "nt")
-run(PYTHON, "-m", "pip", "install", "--quiet", "--constraint", "constraints.txt", "--editable", ".[test]")
-# One worker for each core, and so one thread for each worker.
-run(PYTHON, "-m", "pytest", "--numprocesses", "auto", "--dist", "loadfile", *sys.argv[1:], OMP_NUM_THREADS="1")
+
+def install_packages() -> None:
+    if not PYTHON.parent.exists():
+        venv.create(CHECKOUT / ".venv", with_pip=True, symlinks=os.name != "nt")
+    run(PYTHON, "-m", "pip", "install", "--quiet", "--no-compile", "-c", "constraints.txt", "--editable", ".[test]")
+
+
+with ThreadPoolExecutor() as pool:
+    jobs = [pool.submit(install_tools)]
+    if not shutil.which("g++"):
+        # pip builds pesq from source.
+        jobs[0].result()
+    for job in (*jobs, pool.submit(install_packages)):
+        job.result()
+# One worker for each core, and so one thread for each worker. Modules are compiled when first used, and kept.
+in_parallel = ["--numprocesses", "auto", "--dist", "loadfile", "--no-loadscope-reorder"]
+run(PYTHON, "-m", "pytest", *in_parallel, *sys.argv[1:], OMP_NUM_THREADS="1", PYTHONDONTWRITEBYTECODE="")

@@ -16,8 +16,6 @@ Denoiser = Callable[[np.ndarray, float], np.ndarray]
 
 TYPICAL_ERROR = 0.03
 """Of a good estimate of the clean spectrum."""
-SAMPLED_DOUBT = 0.5
-"""A small network's doubt is large, and a sample with all of it is as noisy as the input."""
 
 
 def complex_noise(rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
@@ -78,6 +76,10 @@ class Sde(BaseModel):
         trust = variance / (variance + (self.sigma(t) / self.clean_share(t)) ** 2)
         return guess + trust * (self._unmixed(x, noisy, t) - guess)
 
+    def estimate(self, score: Array, x: Array, noisy: Array, t: Array) -> Array:
+        """The clean spectrum that a score points to."""
+        return self._unmixed(x + self.sigma(t) ** 2 * score, noisy, t)
+
     def _unmixed(self, x: Array, noisy: Array, t: Array) -> Array:
         """The clean spectrum plus Gaussian noise."""
         return noisy + (x - noisy) / self.clean_share(t)
@@ -94,7 +96,7 @@ class Sde(BaseModel):
 
         def score(state: np.ndarray) -> np.ndarray:
             first, second = network(np.stack(self.planes(state, noisy, t)), t)
-            return self.score(first, second * (SAMPLED_DOUBT if self.predicts == "clean" else 1), state, noisy, t)
+            return self.score(first, second, state, noisy, t)
 
         stride = 2 * (self.corrector_snr * self.sigma(t)) ** 2
         x = x + stride * score(x) + (2 * stride) ** 0.5 * complex_noise(rng, x.shape)

@@ -49,6 +49,9 @@ def train(
     condition_weight: Annotated[float | None, typer.Option(help="EffDiffSE+'s first loss. [default: 0.3]")] = None,
     waveform_weight: Annotated[float | None, typer.Option(help="Its second. [default: 1]")] = None,
     perceptual_weight: Annotated[float | None, typer.Option(help="The other models' loss, added. [default: 1]")] = None,
+    own_states: Annotated[
+        float | None, typer.Option(help="The share of SlimDiffuSE's states made from its own estimate. [default: 0]")
+    ] = None,
     validate_every: Annotated[int | None, typer.Option(help="[default: 1000]")] = None,
     validation_clips: Annotated[int | None, typer.Option(help="[default: 48]")] = None,
     seed: Annotated[int | None, typer.Option(help="[default: 0]")] = None,

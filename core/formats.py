@@ -50,7 +50,8 @@ def read_toml(path: Path) -> dict[str, Any]:
 def _keys_beside(model: type[BaseModel], location: tuple[int | str, ...]) -> Iterable[str]:
     for key in location[:-1]:
         kind = model.model_fields[key].annotation if key in model.model_fields else None
-        model = next((each for each in (kind, *get_args(kind)) if hasattr(each, "model_fields")), model)
+        kinds: list[Any] = [kind, *get_args(kind)]
+        model = next((each for each in kinds if hasattr(each, "model_fields")), model)
     return model.model_fields
 
 

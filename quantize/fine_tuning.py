@@ -37,7 +37,8 @@ def fine_tune(
         if len(clip) >= front_end.fft_size
         for level in LEVELS_DB
     ]
-    with failures_of(teacher.origin, "fine-tune"):
+    # NNCF would pass its rounding to torch.compile, which takes longer than all the steps.
+    with failures_of(teacher.origin, "fine-tune"), torch.compiler.set_stance("force_eager"):
         student = replace(teacher, module=_with_rounding(teacher, [frames for _, frames in takes]))
         # The ranges stay those of the calibration audio, which is how the export will measure them again.
         tuned = {name: each for name, each in student.module.named_parameters() if name in teacher.module.state_dict()}

@@ -4,6 +4,7 @@ import contextlib
 import io
 import logging
 from dataclasses import dataclass, replace
+from typing import cast
 
 import nncf
 import numpy as np
@@ -15,6 +16,7 @@ from nncf.quantization.advanced_parameters import (
 from nncf.quantization.range_estimator import RangeEstimatorParametersSet
 from onnx import numpy_helper
 
+from ..export.onnx_file import open_session
 from ..export.onnx_writer import write_onnx
 from ..export.runtime import Feed
 from ..export.variant import Variant
@@ -41,6 +43,7 @@ class Ranges:
 
 
 def measure_ranges(variant: Variant, feeds: list[Feed]) -> Ranges:
+    feeds = _most_extreme(variant, feeds)
     nncf.set_log_level(logging.ERROR)
     with contextlib.redirect_stdout(io.StringIO()):
         quantized = nncf.quantize(
@@ -71,6 +74,18 @@ def measure_ranges(variant: Variant, feeds: list[Feed]) -> Ranges:
         {tensor.name: span(tensor) for tensor in _computed(variant.graph)},
         {node.inputs[1].name: scale_and_zero_point(f"{node.name}:{node.op}", 1)[0].ravel() for node in weighted},
     )
+
+
+def _most_extreme(variant: Variant, feeds: list[Feed]) -> list[Feed]:
+    """Those in which some tensor is at its least or its most. NNCF is slow, and the others would change no range."""
+    graph = variant.graph
+    tensors = [*graph.inputs, *(node.output for node in graph.nodes)]
+    rows = [Node("reshape", [each], Tensor(f"{each.name}:row", (1, each.size))) for each in tensors]
+    shown = Graph(graph.nodes + rows, graph.inputs, graph.outputs + [row.output for row in rows], graph.states)
+    session, names = open_session(write_onnx(replace(variant, graph=shown))), [row.output.name for row in rows]
+    runs = (cast(list[np.ndarray], session.run(names, feed)) for feed in feeds)
+    extremes = np.array([[(-each.min(), each.max()) for each in values] for values in runs])
+    return [feeds[at] for at in np.unique(extremes.argmax(0))]
 
 
 def _computed(graph: Graph) -> list[Tensor]:

@@ -18,6 +18,13 @@ SMALL_FRONT_END = {"fft": 64, "hop": 32, "window": "hann"}
 STRICT = ["-std=c99", "-Wall", "-Wextra", "-Wpedantic", "-Wshadow", "-Wconversion", "-Wcast-qual", "-Wvla", "-Werror"]
 INEXACT_OPS = ("exp", "log", "sin", "cos", "sigmoid", "tanh", "elu", "softmax", "hard_swish")
 
+# They are long, and fill the cache for the others. Started last, one would run alone at the end.
+FIRST_FILES = ("test_published_models", "test_targets", "test_effdiffse", "test_slimdiffuse", "test_training")
+
+
+def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: (*FIRST_FILES, item.path.stem).index(item.path.stem))
+
 
 def require(condition, reason):
     """CI must run every test, so there a missing piece is a failure."""

@@ -75,8 +75,12 @@ def own_model(short_calibration):
 def case(request, noisy):
     if request.param.startswith("every"):
         return every_op(RandomGraph, STEPS * 2) if request.param == "every op" else every_op(WideGraph, WIDE_STEPS)
-    model = request.getfixturevalue("gated" if request.param == "gated" else "own_model")
-    pcm = harsh_pcm(noisy)
+    if request.param == "gated":
+        model = Model(pipeline.Settings(model=request.getfixturevalue("gated_folder"), widths=[0.25]))
+    else:
+        model = request.getfixturevalue("own_model")
+    # Two hops of each kind of sound, since unoptimised code is slow to emulate.
+    pcm = harsh_pcm(noisy).reshape(-1, 1024)[:, : 2 * model.front_end.hop].ravel()
     return (
         {each.variant.name: each.variant.graph for each in model.int8s},
         model.front_end,

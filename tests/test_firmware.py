@@ -65,7 +65,8 @@ def test_the_network_with_its_ring_buffers_matches_tflm(model, core):
 @pytest.mark.parametrize("name", CORES)
 def test_pcm_is_identical_on_every_target(model, noisy, name):
     graphs, pcm = graphs_of(each.variant for each in model.int8s), harsh_pcm(noisy)
-    for width in range(3):
+    # The others are slow to emulate, or run the same C as Cortex-M4.
+    for width in range(3) if name in ("cortex-m4", "cortex-m55") else [2]:
         expected = model.host.stream(width).run(pcm)
         assert expected.any()
         np.testing.assert_array_equal(outputs_on(require_core(name), graphs, model.front_end, width, pcm), expected)

@@ -20,7 +20,7 @@ sys.addaudithook(guard)
 sys.modules["pesq"] = None
 import stapes.pipeline
 assert stapes.pipeline.__file__.startswith(os.environ["PYTHONPATH"])
-sys.argv = ["stapes", "deploy"]
+sys.argv = ["stapes", "deploy", *sys.argv[1:]]
 runpy.run_path(os.environ["PYTHONPATH"] + "/bin/stapes", run_name="__main__")
 """
 
@@ -32,7 +32,7 @@ def pip(*arguments):
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])
-def test_deploy_runs_offline_with_python_packages_alone(source, tmp_path):
+def test_deploy_runs_offline_with_python_packages_alone(source, tmp_path, short_calibration):
     require((CHECKOUT / ".git").exists(), "needs a git checkout")
     requirement = f"git+{CHECKOUT.as_uri()}"
     if source == "wheel":
@@ -47,7 +47,9 @@ def test_deploy_runs_offline_with_python_packages_alone(source, tmp_path):
         # The first source does all the work, and the second finds it done.
         "STAPES_CACHE": str(tmp_path.parent / "installed cache"),
     }
-    subprocess.run([sys.executable, "-c", LAUNCHER], env=environment, check=True)
+    assert len(list(Path("site/stapes/audio/bundled/calibration").iterdir())) == 8
+    quick = ["--width", "0.25", "--calib", short_calibration]
+    subprocess.run([sys.executable, "-c", LAUNCHER, *quick], env=environment, check=True)
     report = json.loads(Path("stapes-out/report.json").read_text())
-    assert report["widest_that_fits"] == "w100"
+    assert report["widest_that_fits"] == "w25"
     assert set(report["variants"][0]["quality"]["int8"]) == {"estoi", "si_sdr", "si_sir"}

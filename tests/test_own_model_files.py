@@ -54,9 +54,16 @@ def export_packed(inputs, outputs):
     )
 
 
+def unfused_session(path):
+    """ONNX Runtime's fused int8 kernels saturate on x86 processors that lack VNNI."""
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    return onnxruntime.InferenceSession(path, options)
+
+
 def in_onnx_runtime(path, front_end, samples):
     """The first port of each side is the audio, and the others are state in order."""
-    session = onnxruntime.InferenceSession(path)
+    session = unfused_session(path)
     ports = session.get_inputs()
     states = [np.zeros(port.shape, np.float32) for port in ports[1:]]
 
@@ -133,7 +140,7 @@ def test_a_qdq_model_keeps_its_integers(noisy, short_calibration, per_channel):
             return next(self.feeds, None)
 
     quantization.quantize_static("step.onnx", "qdq.onnx", Frames(), per_channel=per_channel)
-    session = onnxruntime.InferenceSession("qdq.onnx")
+    session = unfused_session("qdq.onnx")
     expected = np.array([session.run(None, {"x": frame})[0] for frame in frames])
     actual = pipeline.run(pipeline.Settings(model="qdq.onnx", device="cortex-m4"), {"x": frames})["y"]
     # TFLM fixes the scale of tanh, so its steps differ from ONNX Runtime's.

@@ -25,6 +25,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 WIDTHS = (1.0, 0.5, 0.25)
 FRONT_END = ModelSpec(architecture="slimdiffuse").front_end
+SHORT_BLOCKS = FRONT_END.of(FRONT_END.stft, 16, FRONT_END.sde)
 
 
 def stirred(network):
@@ -61,6 +62,13 @@ def test_the_exact_score_leads_the_sampler_to_the_clean_spectrum_in_sixty_calls(
     assert times == pytest.approx(np.linspace(1, 0.03, 30).repeat(2))
     first, again, other = (sampler([exact] * 3, seed)(noisy, 0) for seed in (1, 1, 2))
     assert np.array_equal(first, again) and not np.array_equal(first, other)
+
+
+def test_the_exact_score_points_to_the_clean_spectrum():
+    sde, rng = Sde(), np.random.default_rng(0)
+    clean, noisy, x = (complex_noise(rng, (4, 8)) for _ in range(3))
+    score = (sde.mean(clean, noisy, 0.7) - x) / sde.sigma(0.7) ** 2
+    np.testing.assert_allclose(sde.estimate(score, x, noisy, 0.7), clean, atol=1e-5)
 
 
 def test_blocks_that_are_left_alone_give_the_audio_back(noisy):
@@ -144,9 +152,8 @@ def test_shared_prefixes_are_computed_once_and_change_nothing():
 @pytest.fixture(scope="module")
 def tiny(tmp_path_factory):
     root = tmp_path_factory.mktemp("tiny")
-    spec = ModelSpec(
-        architecture="slimdiffuse", sizes={"channels": 8, "multipliers": (1, 1), "fold": 64}, widths=(1, 0.5)
-    )
+    sizes = {"channels": 8, "multipliers": (1, 1), "fold": 64}
+    spec = ModelSpec(architecture="slimdiffuse", sizes=sizes, widths=(1, 0.5), front_end=SHORT_BLOCKS)
     Checkpoint(spec, stirred(spec.build())).save(root / "tiny.safetensors")
     pipeline.deploy(pipeline.Settings(model=root / "tiny.safetensors", schedule="1/3", clock_mhz=100, out=root / "out"))
     return root
@@ -154,7 +161,7 @@ def tiny(tmp_path_factory):
 
 def test_every_exported_form_gives_the_networks_output(tiny, noisy):
     model, network = Model(pipeline.Settings(model=tiny / "out")), Checkpoint.load(tiny / "tiny.safetensors").network
-    spectra, sde = FRONT_END.analysed(noisy[: FRONT_END.fft_size])[0], FRONT_END.sde
+    spectra, sde = SHORT_BLOCKS.analysed(noisy[: SHORT_BLOCKS.fft_size])[0], FRONT_END.sde
     planes = np.stack(sde.planes(sde.start(spectra, np.random.default_rng(1)), spectra, 1.0)).astype(np.float32)
     floats = denoisers(files_by_width(model.floats), None, (1, 0.5))
     firmware = denoisers(files_by_width(model.int8s), model.host, (1, 0.5))

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 import quality
 from conftest import require_core
+from diffusion import EVERY
 from stapes import pipeline
 from stapes.audio.metrics import si_sdr, wideband_pesq
 from stapes.audio.pairs import pair_folders
@@ -52,8 +53,8 @@ def test_the_lead_over_tflm(shared, core, mean, floors):
 
 @pytest.fixture(scope="module")
 def scores_of(shared, tmp_path_factory):
-    """Unprocessed, float and firmware, on every eighth pair."""
-    pairs = quality.copy_pairs(shared, tmp_path_factory.mktemp("pairs"), 8)
+    """Unprocessed, float and firmware, on a share of the pairs, to be quick."""
+    pairs = quality.copy_pairs(shared, tmp_path_factory.mktemp("pairs"), EVERY)
 
     def scores(model, width):
         evaluation = pipeline.evaluate(pipeline.Settings(model=model, widths=[width], **pairs))
@@ -70,7 +71,7 @@ def test_the_metrics_give_the_test_sets_published_figures(shared):
 
 
 def test_quality_rises_with_width_and_survives_int8(shared):
-    evaluation = quality.evaluate(shared, "noisy", every=8)
+    evaluation = quality.evaluate(shared, "noisy", every=EVERY)
     wide, middle, narrow = (each["int8"]["pesq"] for each in evaluation.variants.values())
     assert wide > middle > narrow >= 2.42 and wide >= 2.55
     for scores in evaluation.variants.values():
@@ -80,9 +81,8 @@ def test_quality_rises_with_width_and_survives_int8(shared):
 
 
 def test_quiet_and_clean_input(shared):
-    """On every eighth pair, to be quick."""
     pesq = {
-        condition: quality.evaluate(shared, condition, (1.0,), every=8).variants["w100"]["int8"]["pesq"]
+        condition: quality.evaluate(shared, condition, (1.0,), every=EVERY).variants["w100"]["int8"]["pesq"]
         for condition in quality.CONDITIONS
     }
     assert pesq["-20 dB"] >= pesq["noisy"] - 0.1

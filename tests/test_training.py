@@ -86,6 +86,7 @@ def test_the_command_trains_a_checkpoint_that_exports(cli, settings):
 )
 def test_the_diffusion_models_learn_in_the_same_loop(settings, architecture, sizes):
     changes = {"steps": 40, "batch_size": 2, "seconds": 1.1, "validate_every": 20, "validation_clips": 1}
+    changes["own_states"] = 0.5
     spec, seen = pipeline.ModelSpec(architecture=architecture, sizes=sizes), []
     pipeline.train(spec, settings.model_copy(update=changes), Path("run"), on_validation=seen.append)
     assert seen[1].loss < seen[0].loss and set(seen[1].scores) == set(spec.widths)

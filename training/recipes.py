@@ -17,6 +17,8 @@ from .settings import TrainingSettings
 
 GAIN_RANGE_DB = (-30, 12)
 VALIDATION_STEPS = 10
+FASTEST_SETTLING = 10
+"""A sampler may take as little as a tenth of its time to move from the noisy spectrum to its estimate."""
 
 
 def _in_bfloat16(device: torch.device) -> Any:
@@ -126,18 +128,32 @@ class ScoreRecipe(Recipe):
         order = (torch.randperm(len(noisy), device=noisy.device) + torch.rand(len(noisy), device=noisy.device)) / len(
             noisy
         )
-        t, noise = (sde.last_time + (1 - sde.last_time) * order)[:, None, None], torch.randn_like(noisy)
-        x = sde.mean(clean, noisy, t) + sde.sigma(t) * noise
-        planes = torch.stack(sde.planes(x, noisy, t), 1)
-        with _in_bfloat16(noisy.device):
-            outputs = [network(planes, t.flatten(), width) for width in widths]
+        t, source = (sde.last_time + (1 - sde.last_time) * order)[:, None, None], clean
+        if own := round(self.settings.own_states * len(noisy)):
+            source = torch.cat([self._as_sampled(network, noisy[:own], t[:own], min(widths)), clean[own:]])
+        x = sde.mean(source, noisy, t) + sde.sigma(t) * torch.randn_like(noisy)
+        true_score = (sde.mean(clean, noisy, t) - x) / sde.sigma(t) ** 2
         # By the score's own weight, the first steps would hardly count, and they settle the most.
         weight = 1 + (sde.predicts == "clean") * (sde.sigma(t) / sde.clean_share(t) / TYPICAL_ERROR) ** 2
-        errors = (
-            torch.view_as_real(sde.sigma(t) * sde.score(each[:, 0], each[:, 1], x, noisy, t) + noise)
-            for each in outputs
-        )
-        return torch.stack([0.5 * (weight * each.square().sum(-1)).mean() for each in errors])
+        errors = (sde.sigma(t) * (self._score(network, x, noisy, t, width) - true_score) for width in widths)
+        return torch.stack([0.5 * (weight * torch.view_as_real(each).square().sum(-1)).mean() for each in errors])
+
+    def _score(self, network: nn.Module, x: Tensor, noisy: Tensor, t: Tensor, width: float) -> Tensor:
+        planes = torch.stack(self._sde.planes(x, noisy, t), 1)
+        with _in_bfloat16(noisy.device):
+            output = network(planes, t.flatten(), width)
+        return self._sde.score(output[:, 0], output[:, 1], x, noisy, t)
+
+    @torch.no_grad()
+    def _as_sampled(self, network: nn.Module, noisy: Tensor, t: Tensor, width: float) -> Tensor:
+        """What stands for the clean spectrum in a sampler's state: the noisy one at first, and soon its own estimate.
+
+        A small network that sees true states alone reads the answer from them, and then believes the sampler's start.
+        """
+        first = torch.ones_like(t)
+        x = noisy + self._sde.sigma(first) * torch.randn_like(noisy)
+        estimate = self._sde.estimate(self._score(network, x, noisy, first, width), x, noisy, first)
+        return noisy + (FASTEST_SETTLING * torch.rand_like(t) * (1 - t)).clamp_max(1) * (estimate - noisy)
 
     def enhancer(self, network: nn.Module, width: float) -> Enhancer:
         steps = [lambda planes, t: self._run(network, width, planes, np.array(t))] * VALIDATION_STEPS

@@ -29,6 +29,8 @@ class TrainingSettings(BaseModel):
     waveform_weight: float = Field(default=1, ge=0)
     perceptual_weight: float = Field(default=1, ge=0)
     """These three weigh EffDiffSE+'s losses. The paper has no third."""
+    own_states: float = Field(default=0, ge=0, le=1)
+    """The share of SlimDiffuSE's examples whose state is made from its own estimate. The paper has none."""
     validate_every: int = Field(default=1000, gt=0)
     validation_clips: int = Field(default=48, gt=0, le=4096)
     seed: int = Field(default=0, ge=0)
