@@ -131,6 +131,13 @@ def test_the_greedy_search_takes_the_longest_tails_that_hold(seed):
     assert len({each.macs for each in search.thirds(12).values()}) == 1 and len(search.thirds(12)) == 6
 
 
+def test_the_search_finds_a_wide_last_step_where_only_that_matters():
+    search = Search({each: round(16 * each**2) for each in WIDTHS}, lambda s: s[-1] * (len(s) >= 6))
+    search.with_fewer_steps(12, 0.9)
+    holding = [each for each in search.trials.values() if each.quality >= 0.9]
+    assert min(holding, key=lambda each: each.macs).schedule == (0.25,) * 5 + (1,)
+
+
 @pytest.mark.parametrize("budget", [10, 60, 200])
 def test_a_budget_is_kept_and_beats_any_one_width(budget):
     search = searching(budget)

@@ -17,6 +17,8 @@ from .settings import TrainingSettings
 
 GAIN_RANGE_DB = (-30, 12)
 VALIDATION_STEPS = 10
+PERCEPTUAL_SCALE = 15
+"""Score matching's loss is several times the size of the other models'."""
 FASTEST_SETTLING = 10
 """A sampler may take as little as a tenth of its time to move from the noisy spectrum to its estimate."""
 
@@ -135,8 +137,14 @@ class ScoreRecipe(Recipe):
         true_score = (sde.mean(clean, noisy, t) - x) / sde.sigma(t) ** 2
         # By the score's own weight, the first steps would hardly count, and they settle the most.
         weight = 1 + (sde.predicts == "clean") * (sde.sigma(t) / sde.clean_share(t) / TYPICAL_ERROR) ** 2
-        errors = (sde.sigma(t) * (self._score(network, x, noisy, t, width) - true_score) for width in widths)
-        return torch.stack([0.5 * (weight * torch.view_as_real(each).square().sum(-1)).mean() for each in errors])
+        scores = [self._score(network, x, noisy, t, width) for width in widths]
+        errors = (torch.view_as_real(sde.sigma(t) * (each - true_score)) for each in scores)
+        losses = torch.stack([0.5 * (weight * each.square().sum(-1)).mean() for each in errors])
+        if own and self.settings.perceptual_weight:
+            estimates = [expanded(sde.estimate(each, x, noisy, t)[:own]) for each in scores]
+            heard = self.judge(estimates, expanded(noisy[:own]), expanded(clean[:own]))
+            losses = losses + self.settings.perceptual_weight * PERCEPTUAL_SCALE * heard
+        return losses
 
     def _score(self, network: nn.Module, x: Tensor, noisy: Tensor, t: Tensor, width: float) -> Tensor:
         planes = torch.stack(self._sde.planes(x, noisy, t), 1)

@@ -16,6 +16,7 @@ Schedule = tuple[float, ...]
 # The paper does not spell C1 to C6 out. These fit its costs and scores: each has a third at each width.
 THIRDS = {"C1": (0, 2, 1), "C2": (0, 1, 2), "C3": (1, 0, 2), "C4": (1, 2, 0), "C5": (2, 0, 1), "C6": (2, 1, 0)}
 FEWER_STEPS = (2 / 3, 1 / 2, 1 / 3, 1 / 5, 1 / 8)
+WIDE_TAILS = (1, 2, 4)
 KEPT_PREFIXES = 96
 
 
@@ -89,9 +90,17 @@ class Search:
         }
 
     def with_fewer_steps(self, steps: int, least: float) -> None:
-        for count in _fewer(steps):
+        for count in (steps, *_fewer(steps)):
             if not self.greedy(count, least):
                 return
+            self._wide_last(count, least)
+
+    def _wide_last(self, steps: int, least: float) -> None:
+        """The paper's search narrows the last steps, but in some networks those matter most."""
+        for wide in self.widths[:-1]:
+            for tail in (each for each in WIDE_TAILS if each < steps):
+                if self.trial((self.widths[-1],) * (steps - tail) + (wide,) * tail).quality >= least:
+                    break
 
     def within(self, steps: int, budget: float) -> Trial | None:
         """The best schedule that costs no more. Each number of steps spends the budget in a few ways."""

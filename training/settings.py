@@ -28,7 +28,7 @@ class TrainingSettings(BaseModel):
     condition_weight: float = Field(default=0.3, ge=0)
     waveform_weight: float = Field(default=1, ge=0)
     perceptual_weight: float = Field(default=1, ge=0)
-    """These three weigh EffDiffSE+'s losses. The paper has no third."""
+    """These three weigh EffDiffSE+'s losses. The paper has no third, which also judges SlimDiffuSE's own states."""
     own_states: float = Field(default=0, ge=0, le=1)
     """The share of SlimDiffuSE's examples whose state is made from its own estimate. The paper has none."""
     validate_every: int = Field(default=1000, gt=0)
