@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, Self
 
 import numpy as np
-import scipy.fft
+import scipy  # It loads `scipy.fft` on first use, which a run of the firmware alone never comes to.
 from pydantic import Field, model_validator
 
 from .framing import Enhancer, Framing

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Literal
 
 import numpy as np
-import scipy.fft
+import scipy  # It loads `scipy.fft` on first use, which a run of the firmware alone never comes to.
 from pydantic import BaseModel, ConfigDict, Field
 
 Window = Literal["sqrt-hann", "hann", "none", "low-delay"]

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Literal, Self
 
 import numpy as np
-import scipy.fft
+import scipy  # It loads `scipy.fft` on first use, which a run of the firmware alone never comes to.
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from .blocks import BlockFrontEnd
