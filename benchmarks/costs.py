@@ -36,9 +36,8 @@ def fft_instructions(report: Report) -> int:
 
 
 def enhancer_counts() -> dict[str, int | None]:
-    """On one core for each instruction set."""
-    runs = [("conv-fsenet", core) for core in (*PEER_CORES, "rv32imc")]
-    runs += [("conv-fsenet-dyncp", core) for core in PEER_CORES] + [("hearing-aid", "cortex-m33")]
+    runs = [(model, core) for model in ("conv-fsenet", "conv-fsenet-dyncp") for core in PEER_CORES]
+    runs.append(("hearing-aid", "cortex-m33"))
     return {
         f"{model} {variant.name} on {core}": variant.instructions_per_frame
         for model, core in runs

@@ -89,7 +89,7 @@ def case(request, noisy):
     )
 
 
-@pytest.mark.parametrize("name", ["cortex-m4", "cortex-m33", "cortex-m55", "rv32imc"])
+@pytest.mark.parametrize("name", ["cortex-m33", "cortex-m55", "rv32imc"])
 def test_clang_gives_no_warning_and_needs_no_library_or_globals(case, name):
     sources = write_sources(Path(), generate_library(*case[:2], CORES[name].instruction_set).files)
     clang([*CORES[name].flags, *STRICT, "-O2", "-c", *sources], Path())

@@ -20,7 +20,6 @@ SHORTER = {
     "probe": "--minutes 1 --target voice --width 0.25",
     "schedule": "--steps 3",
     "deploy conv-fsenet-dyncp": "--width 0.25",
-    "deploy effdiffse": "--width 0.5",
 }
 USERS_CODE = """import torch
 def build():

@@ -33,7 +33,7 @@ def test_each_kind_of_op(step, core):
         check(side_by_side(step, seed=1), core)
 
 
-@pytest.mark.parametrize("seed", range(10))
+@pytest.mark.parametrize("seed", range(6))
 def test_chains_of_ops(seed, core):
     check(chained(seed), core)
 

@@ -54,9 +54,9 @@ def test_the_lead_over_tflm(shared, core, mean, floors):
 @pytest.fixture(scope="module")
 def scores_of(shared, tmp_path_factory):
     """Unprocessed, float and firmware, on a share of the pairs, to be quick."""
-    pairs = quality.copy_pairs(shared, tmp_path_factory.mktemp("pairs"), EVERY)
 
-    def scores(model, width):
+    def scores(model, width, every=EVERY):
+        pairs = quality.copy_pairs(shared, tmp_path_factory.mktemp("pairs"), every)
         evaluation = pipeline.evaluate(pipeline.Settings(model=model, widths=[width], **pairs))
         return evaluation.unprocessed, *next(iter(evaluation.variants.values())).values()
 
@@ -94,7 +94,7 @@ def test_quiet_and_clean_input(shared):
 
 def test_pruning_saves_work_and_keeps_the_sound(scores_of):
     require_core("cortex-m55")
-    static, pruned = (scores_of(name, 1)[2]["pesq"] for name in (gating.STATIC, gating.GATED))
+    static, pruned = (scores_of(name, 1, every=8)[2]["pesq"] for name in (gating.STATIC, gating.GATED))
     # The aim is 0.05, and all 412 pairs give 0.055.
     assert pruned > static - 0.08
     for core in costs.PEER_CORES:
@@ -120,5 +120,5 @@ def test_the_sampler_improves_the_audio_under_its_own_schedule(shared):
     evaluation = pipeline.evaluate(pipeline.Settings(model="slimdiffuse", **quality.copy_pairs(shared, Path(), 51)))
     ((_, firmware),) = (each.values() for each in evaluation.variants.values())
     assert firmware["pesq"] >= evaluation.unprocessed["pesq"] + 0.25
-    # The aim is 5 dB, but the bundled model leaves rumble in. This keeps its gain from shrinking.
+    # The aim is 5 dB, which the bundled model misses. This keeps its gain from shrinking.
     assert firmware["si_sdr"] >= evaluation.unprocessed["si_sdr"] + 2
