@@ -51,6 +51,4 @@ with ThreadPoolExecutor() as pool:
         job.result()
 # One worker for each core, and so one thread for each worker. Modules are compiled when first used, and kept.
 in_parallel = ["--numprocesses", "auto", "--dist", "loadfile", "--no-loadscope-reorder"]
-# glibc would hand each large array back to the system, and fault it in again.
-keep_memory = {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_": str(1 << 30)}
-run(PYTHON, "-m", "pytest", *in_parallel, *sys.argv[1:], OMP_NUM_THREADS="1", PYTHONDONTWRITEBYTECODE="", **keep_memory)
+run(PYTHON, "-m", "pytest", *in_parallel, *sys.argv[1:], OMP_NUM_THREADS="1", PYTHONDONTWRITEBYTECODE="")

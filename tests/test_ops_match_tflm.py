@@ -44,8 +44,9 @@ def test_the_other_arm_cores(other_core):
 
 
 @pytest.mark.parametrize("name", PEERS)
-def test_converted_and_published_models(shared, name, core):
-    check((shared / "peers" / f"{name}.tflite").read_bytes(), core)
+@pytest.mark.parametrize("tuned_for", ["host", "cortex-m4", "cortex-m55"])
+def test_converted_and_published_models(shared, name, tuned_for):
+    check((shared / "peers" / f"{name}.tflite").read_bytes(), require_core(tuned_for))
 
 
 def test_every_input_of_every_table():

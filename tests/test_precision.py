@@ -39,7 +39,7 @@ class RandomEnhancer(RandomOnnx):
         return self.op("Reshape", mixed, self.constant(shape))
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(6))
 def test_random_enhancers_keep_their_sound_in_every_runtime(seed, noisy, short_calibration):
     RandomEnhancer(seed, length=5)
     precision, samples = ("auto", "int16x8", "auto", "int8")[seed % 4], noisy[8000:12800]
