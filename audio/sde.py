@@ -68,7 +68,10 @@ class Sde(BaseModel):
         """From the network's two planes of output."""
         if self.predicts == "score":
             return -(first + 1j * second) / t
-        return (self.mean(self.clean(first, second, x, noisy, t), noisy, t) - x) / self.sigma(t) ** 2
+        return self.score_towards(self.clean(first, second, x, noisy, t), x, noisy, t)
+
+    def score_towards(self, clean: Array, x: Array, noisy: Array, t: Array) -> Array:
+        return (self.mean(clean, noisy, t) - x) / self.sigma(t) ** 2
 
     def clean(self, kept: Array, doubt: Array, x: Array, noisy: Array, t: Array) -> Array:
         """A masked guess, moved towards the state as a Gaussian posterior with that `doubt` would move it."""

@@ -134,7 +134,7 @@ class ScoreRecipe(Recipe):
         if own := round(self.settings.own_states * len(noisy)):
             source = torch.cat([self._as_sampled(network, noisy[:own], t[:own], min(widths)), clean[own:]])
         x = sde.mean(source, noisy, t) + sde.sigma(t) * torch.randn_like(noisy)
-        true_score = (sde.mean(clean, noisy, t) - x) / sde.sigma(t) ** 2
+        true_score = sde.score_towards(clean, x, noisy, t)
         # By the score's own weight, the first steps would hardly count, and they settle the most.
         weight = 1 + (sde.predicts == "clean") * (sde.sigma(t) / sde.clean_share(t) / TYPICAL_ERROR) ** 2
         scores = [self._score(network, x, noisy, t, width) for width in widths]
