@@ -73,6 +73,11 @@ class Audio(soundfile.SoundFile):
         """Or soundfile would seek after each read, which fails in a FLAC file that does not state its length."""
         return False
 
+    def expect_channels(self, count: int) -> None:
+        """Refuse a file that does not suit a model of `count` channels. Any file suits a model of one."""
+        if count not in (1, self.channels):
+            raise InputError(f"the model takes {count} channels, but {self.path} has {self.channels}")
+
     def skip_to(self, seconds: float) -> None:
         """Go to a time in a file that states its length."""
         if seconds:
@@ -131,11 +136,19 @@ def _unset_length(path: Path) -> int | None:
 
 def read_mono(path: Path, sample_rate: int, most_seconds: float = np.inf, start_seconds: float = 0) -> np.ndarray:
     """Read a file as one channel at `sample_rate`, with full scale at 1."""
+    return read_channels(path, sample_rate, 1, most_seconds, start_seconds)
+
+
+def read_channels(
+    path: Path, sample_rate: int, count: int, most_seconds: float = np.inf, start_seconds: float = 0
+) -> np.ndarray:
+    """Read a file as a model of `count` channels takes it: (time, channels), or mixed down to (time,)."""
     with open_audio(path) as source:
+        source.expect_channels(count)
         source.skip_to(start_seconds)
-        blocks: list[np.ndarray] = [np.zeros(0, np.float32)]
+        blocks: list[np.ndarray] = [np.zeros((0, count) if count > 1 else 0, np.float32)]
         for block in source:
-            blocks.append(block.mean(axis=1))
+            blocks.append(block if count > 1 else block.mean(axis=1))
             if source.frames_read >= most_seconds * source.samplerate:
                 break
         samples = np.concatenate(blocks)

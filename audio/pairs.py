@@ -26,7 +26,10 @@ class Pair(NamedTuple):
     def read(self, sample_rate: int) -> tuple[np.ndarray, np.ndarray]:
         if self.clean is None:
             raise InputError(f"this needs the clean recording of {self.noisy}; give --clean")
-        clean, noisy = read_mono(self.clean, sample_rate), read_mono(self.noisy, sample_rate)
+        return self.matched(read_mono(self.clean, sample_rate), read_mono(self.noisy, sample_rate), sample_rate)
+
+    def matched(self, clean: np.ndarray, noisy: np.ndarray, sample_rate: int) -> tuple[np.ndarray, np.ndarray]:
+        """Cut the two files' samples to one length."""
         if abs(len(clean) - len(noisy)) > LENGTH_SLACK_SECONDS * sample_rate:
             seconds = (f"{len(each) / sample_rate:.2f} s" for each in (clean, noisy))
             raise InputError(f"{self.clean} and {self.noisy} are not one recording: they last {' and '.join(seconds)}")

@@ -1,7 +1,7 @@
 """Runs a frame loop over audio of any length, rate and channel count, and keeps its timing."""
 
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -21,17 +21,18 @@ CONTAINERS = {".opus": ("OGG", "OPUS"), ".aif": ("AIFF", None)}
 
 
 def enhance_samples(samples: np.ndarray, loop: FrameLoop, front_end: Framing) -> np.ndarray:
-    """Mono audio at the front end's rate."""
-    return np.concatenate(list(_aligned([samples[:, None]], [loop], front_end)))[:, 0]
+    """Enhance audio at the front end's rate, and with its channels."""
+    return np.concatenate(list(_aligned([samples.reshape(len(samples), front_end.channels)], [loop], front_end)))[:, 0]
 
 
 def _aligned(blocks: Iterable[np.ndarray], loops: list[FrameLoop], front_end: Framing) -> Iterator[np.ndarray]:
-    """Each channel through its own loop, with the delay taken out and the length kept."""
-    pending, to_skip = np.zeros((0, len(loops)), np.float32), front_end.delay
+    """Each channel through its own loop, or all through one, with the delay taken out and the length kept."""
+    pending, to_skip = np.zeros((0, len(loops) * front_end.channels), np.float32), front_end.delay
 
     def process(whole: np.ndarray, wanted: int) -> np.ndarray:
         nonlocal to_skip
-        output = np.stack([loop(whole[:, channel]) for channel, loop in enumerate(loops)], axis=1)[to_skip:wanted]
+        parts = [whole] if front_end.channels > 1 else whole.T
+        output = np.stack([loop(part) for loop, part in zip(loops, parts, strict=True)], axis=1)[to_skip:wanted]
         to_skip = max(0, to_skip - wanted)
         return output
 
@@ -65,9 +66,11 @@ def enhance_file(
     """
     peak = peak_of(source)
     gain = np.float32(fitting_gain(peak) if saturates else 1)
-    with open_audio(source) as audio, replacing(target) as draft, _open_output(draft, target, audio) as output:
-        rate, channels = audio.samplerate, audio.channels
-        blocks = _resampled((block * gain for block in audio), rate, front_end.sample_rate, channels)
+    with open_audio(source) as audio, ExitStack() as opened:
+        audio.expect_channels(front_end.channels)
+        rate, channels = audio.samplerate, audio.channels // front_end.channels
+        output = opened.enter_context(_open_output(opened.enter_context(replacing(target)), target, audio, channels))
+        blocks = _resampled((block * gain for block in audio), rate, front_end.sample_rate, audio.channels)
         blocks = _aligned(blocks, [new_loop() for _ in range(channels)], front_end)
         for block in _resampled(blocks, front_end.sample_rate, rate, channels):
             kept = block[: audio.frames_read - output.frames] / gain
@@ -79,14 +82,14 @@ def enhance_file(
 
 
 @contextmanager
-def _open_output(draft: Path, target: Path, like: soundfile.SoundFile) -> Iterator[soundfile.SoundFile]:
+def _open_output(draft: Path, target: Path, like: soundfile.SoundFile, channels: int) -> Iterator[soundfile.SoundFile]:
     container, subtype = CONTAINERS.get(target.suffix.lower(), (target.suffix[1:].upper(), None))
     if container not in soundfile.available_formats():
         raise InputError(f"{target} needs an audio extension, such as .wav or .flac")
     if like.subtype in FINE_SUBTYPES:
         subtype = next((each for each in (like.subtype, "PCM_24") if soundfile.check_format(container, each)), subtype)
     try:
-        output = soundfile.SoundFile(raw_name(draft), "w", like.samplerate, like.channels, subtype, format=container)
+        output = soundfile.SoundFile(raw_name(draft), "w", like.samplerate, channels, subtype, format=container)
     except soundfile.LibsndfileError as error:
         raise InputError(f"cannot write {target}: {error.error_string}") from error
     cut_short = ToolError(f"cannot finish writing {target}; is the disk full?")

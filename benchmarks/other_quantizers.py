@@ -18,11 +18,13 @@ from stapes.audio.front_ends.framing import FloatFrameLoop
 from stapes.audio.metrics import wideband_pesq
 from stapes.audio.pairs import pair_folders
 from stapes.audio.streaming import enhance_samples
-from stapes.export.foreign import bare_tflite
+from stapes.export.foreign import bare
 from stapes.export.onnx.file import input_shapes, open_session
 from stapes.export.onnx.original import OnnxOriginal
 from stapes.export.tflite.runtime import Feed, open_interpreter
+from stapes.export.tflite.writer import write_tflite
 from stapes.pipeline.loading.build import built
+from stapes.pipeline.loading.front_ends import front_end_of
 from stapes.pipeline.loading.model import BUNDLED_AUDIO
 from stapes.quantize.calibrate.recording import EXCERPTS, at_level, read_calibration
 
@@ -61,7 +63,7 @@ def with_onnx_runtime(model: onnx.ModelProto, feeds: list[Feed], folder: Path) -
 
 def with_tensorflow(kind: str) -> Callable[[onnx.ModelProto, list[Feed], Path], Step]:
     def quantize(model: onnx.ModelProto, feeds: list[Feed], folder: Path) -> Step:
-        (folder / "float.tflite").write_bytes(bare_tflite(OnnxOriginal(model)))
+        (folder / "float.tflite").write_bytes(write_tflite(bare(OnnxOriginal(model))))
         np.savez(folder / "feeds.npz", **{name: [feed[name] for feed in feeds] for name in feeds[0]})
         script = Path(__file__).absolute().with_name("tensorflow_quantizer.py")
         command = [sys.executable, script, "float.tflite", "feeds.npz", kind, "result.tflite"]
@@ -108,7 +110,7 @@ def _network(model: onnx.ModelProto, step: Step, seen: list[Feed]) -> Callable[[
 
 
 def _pesq(settings: dict, pairs: Pairs, row: str) -> str:
-    front_end = pipeline.Settings(**settings).front_end
+    front_end = front_end_of(settings, pipeline.Settings(**settings))
     stages = [onnx.load(settings[key]) for key in ("model", "second_stage") if key in settings]
 
     def loop(steps: list[Step], seen: list[list[Feed]]) -> FloatFrameLoop:

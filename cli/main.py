@@ -93,7 +93,7 @@ def profile(
 ) -> None:
     """Show time, memory, MACs and error on the device, in total and by layer."""
     if function is None:
-        if Path(settings.model).suffix.lower() in (".elf", ".axf"):
+        if Path(str(settings.model)).suffix.lower() in (".elf", ".axf"):
             raise InputError(f"say which function of {settings.model} to profile, with --function")
         with progress_bars() as progress:
             report = pipeline.profile(settings, progress, port=port, baud=baud, ethos_u55=ethos_u55)
@@ -101,7 +101,7 @@ def profile(
         return
     from ..pipeline.report.tables import function_table
 
-    call = pipeline.profile_elf(Path(settings.model), function, settings.budget)
+    call = pipeline.profile_elf(Path(str(settings.model)), function, settings.budget)
     if as_json:
         print(call.model_dump_json(indent=2))
     else:
@@ -131,6 +131,7 @@ def enhance(
         Runtime, typer.Option(help="The firmware gives what the device plays, bit for bit.")
     ] = Runtime.firmware,
     probes_csv: Annotated[Path | None, typer.Option(help="Write the probes' values for each frame here.")] = None,
+    side_outputs_csv: Annotated[Path | None, typer.Option(help="Write the side outputs for each frame here.")] = None,
     device: Annotated[
         str | None, typer.Option(help="Play it in real time on this device: late frames drop out.")
     ] = None,
@@ -140,7 +141,9 @@ def enhance(
     settings = settings.model_copy(update={"device": device or settings.device})
     count = (lambda _path, late, frames: dropouts.append((late, frames))) if device else None
     with progress_bars() as progress:
-        written = pipeline.enhance(settings, source, target, runtime.value, progress, probes_csv, count)
+        written = pipeline.enhance(
+            settings, source, target, runtime.value, progress, probes_csv, count, side_outputs_csv
+        )
     if dropouts:
         late, frames = map(sum, zip(*dropouts, strict=True))
         say([f"{late} of {frames} frames would be late on {device}, by the estimate, and drop out."])

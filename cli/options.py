@@ -43,7 +43,7 @@ OPTIONS = {
     "clean": _option(Path, "Clean references, for scoring only."),
     "noisy": _option(Path, "Their noisy versions, or recordings that have no reference. [default: bundled demo audio]"),
     "out": _option(Path, "The output folder. [default: stapes-out]"),
-    "calib": _option(Path, "Noisy recordings to calibrate on. [default: bundled audio]"),
+    "calib": _option(Path, "Noisy recordings to calibrate on, or an .npz file of inputs. [default: bundled audio]"),
     "precision": _option(str, "The activations' type. [default: auto, for each layer]", metavar="auto|int8|int16x8"),
     "layer_precisions": _option(
         list[str],
@@ -58,10 +58,19 @@ OPTIONS = {
     "probes": _option(Path, "What `stapes probe` wrote. [default: the model's own, if it has any]"),
     "schedule": _option(str, "A sampler's steps at each width, as in 1/5/24, or what `stapes schedule` wrote."),
     "seed": _option(int, "Of a sampler's noise. [default: 0]"),
-    "io": _option(str, "For your own model: what it takes and gives.", metavar="complex|mask|waveform"),
+    "io": _option(str, "For your own model: what it takes and gives.", metavar="complex|mask|waveform|none"),
     "fft": _option(int, "Its frame, in samples."),
     "hop": _option(int, "Its hop, in samples."),
-    "window": _option(str, "Its periodic window, both ways.", metavar="sqrt-hann|hann|none"),
+    "window": _option(
+        str, "Its window, both ways: sqrt-hann, hann, hamming, vorbis, low-delay or none.", metavar="NAME|FILE.npy"
+    ),
+    "synthesis_window": _option(str, "Another window for the way back.", metavar="NAME|FILE.npy"),
+    "features": _option(str, "What a mask model takes, as a formula in x, the magnitudes.", metavar="FORMULA"),
+    "channels": _option(int, "The microphones along an axis of its audio input.", metavar="N"),
+    "audio": _option(list[str], "One of its separate audio inputs; repeat it for each channel.", metavar="INPUT"),
+    "set": _option(list[str], "An input held at a value, or as VALUE:LOW:HIGH a control.", metavar="INPUT=VALUE"),
+    "shape": _option(list[str], "The lengths of an input's axes.", metavar="INPUT=1,576"),
+    "start": _option(list[str], "A state's first value: a number, or an .npy file.", metavar="STATE=VALUE"),
     "rate": _option(str, "Its sample rate, such as 48000 or 48kHz. [default: 16000]", metavar="HZ"),
     "second_stage": _option(str, "A model that takes the first one's frame of samples, as in DTLN.", metavar="MODEL"),
     "states": _option(list[str], "A state whose ports Stapes cannot pair.", "--state", metavar="IN=OUT"),
@@ -69,7 +78,8 @@ OPTIONS = {
 }
 BUDGET = ("device", "clock_mhz", "cpu_share", "ram_share", "flash_share")
 SAMPLING = ("schedule", "seed")
-FRONT_END = ("io", "fft", "hop", "window", "rate", "second_stage", "states")
+FRONT_END = ("io", "fft", "hop", "window", "synthesis_window", "features", "rate", "second_stage")
+PORTS = ("channels", "audio", "states", "start", "set", "shape")
 QUANTIZING = ("calib", "precision", "layer_precisions", "tolerance_db", "fine_tune", "max_open")
 Dask = Annotated[str | None, typer.Option(metavar="ADDRESS", help="Score on the Dask cluster of this scheduler.")]
 
@@ -81,7 +91,7 @@ def with_settings(
 
     The command's first parameter is the settings. Every command takes a model, a front end and --config.
     """
-    names = (*names, *FRONT_END, "config")
+    names = (*names, *FRONT_END, *PORTS, "config")
 
     def decorate(command: Callable[..., None]) -> Callable[..., None]:
         @functools.wraps(command)

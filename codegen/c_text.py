@@ -3,7 +3,8 @@
 import functools
 import re
 import textwrap
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -24,6 +25,15 @@ def identifier(name: str) -> str:
     """Keep the end of a user's name, in characters that are harmless in C. Callers add a prefix."""
     words = "_".join(re.findall("[a-z0-9]+", name.lower()))
     return (words if len(words) <= 40 else words[-40:].partition("_")[2]) or "unnamed"
+
+
+def constant_names(names: Sequence[str], taken: Sequence[str] = ()) -> list[str]:
+    """Give the endings of an enum's constants. Two of a user's names may spell alike."""
+    seen, constants = Counter(taken), list[str]()
+    for name in (identifier(each).upper() for each in names):
+        seen[name] += 1
+        constants.append(name if seen[name] == 1 else f"{name}__{seen[name]}")
+    return constants
 
 
 def comment_text(name: str) -> str:

@@ -8,10 +8,9 @@ from ..audio.front_ends.kinds import StreamingFrontEnd
 from ..graph.gating.probes import Probes
 from ..graph.ir import Graph
 from . import InstructionSet
-from .c_text import render
+from .c_text import constant_names, render
 from .front_ends.kinds import integer_front_end
 from .network import Network
-from .ops.probes import constant_names
 
 DEFAULT_NAME = "stapes"
 
@@ -54,13 +53,13 @@ def generate_library(
     """
     network = Network(graphs, instruction_set, front_end.stages if front_end else 1, probes)
     values = {"name": name, "network": network, "isa": network.shared.isa}
-    values["probes"] = list(zip(constant_names(probes), probes.outputs, strict=True)) if probes else []
+    probed = probes.outputs if probes else []
+    values["probes"] = list(zip(constant_names([each.name for each in probed], ("COUNT", "ONE")), probed, strict=True))
     templates = {f"{name}_{part}": part for part in ("network.h", "network.c", "weights.h", "kernels.h", "lanes.h")}
     if network.has_reals:
         templates[f"{name}_reals.h"] = "reals.h"
     if front_end is not None:
-        widest = next(iter(graphs.values()))
-        values["front"] = integer_front_end(front_end, widest.stage_inputs, widest.stage_outputs)
+        values["front"] = integer_front_end(front_end, next(iter(graphs.values())))
         templates |= {
             f"{name}.h": "api.h",
             f"{name}.c": "frame_loop.c",

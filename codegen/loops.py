@@ -12,7 +12,7 @@ from .context import Function
 MOST_LANES = 4
 SUMS_AT_ONCE = 128
 """Between two passes of the epilogue. They wait on the stack."""
-ACCESSORS = {"int8": "i8", "int16": "i16", "float32": "real"}
+ACCESSORS = {"int8": "i8", "int16": "i16", "int32": "i32", "float32": "real"}
 
 
 class Batch(NamedTuple):

@@ -12,7 +12,7 @@ from ..graph.macs import node_macs
 from ..graph.ops import POINTWISE_OPS, REDUCING_OPS
 from ..graph.verify import verify
 from . import InstructionSet
-from .c_text import Code, round_up, times, total
+from .c_text import Code, identifier, round_up, times, total
 from .context import OVERREAD_BYTES, Function, Operand, Shared, element_type
 from .isa.table import ISAS
 from .ops.convolution import write_conv, write_dense, write_transposed_conv
@@ -24,6 +24,7 @@ from .ops.matmul import write_matmul
 from .ops.probes import write_probes
 from .ops.reductions import write_pool, write_reduction
 from .ops.softmax import write_softmax
+from .ops.svdf import write_svdf
 from .plan.fusion import Layer
 from .plan.memory import plan_memory
 from .plan.placement import AS_BYTES, Buffer, Placement, make_placement
@@ -36,6 +37,7 @@ LAYER_WRITERS: dict[str, Callable[[Function, Layer], None]] = {
     "transposed_conv": write_transposed_conv,
     "matmul": write_matmul,
     "lstm": write_lstm,
+    "svdf": write_svdf,
     "probes": write_probes,
     **dict.fromkeys(("softmax", "log_softmax"), write_softmax),
     **dict.fromkeys(("average_pool", "max_pool"), write_pool),
@@ -107,6 +109,16 @@ class Network:
         self.state: dict[str, StateArea] = lay_out_state(list(graphs.values()))
         self.definitions: dict[Definition, CompiledLayer] = {}
         self.widths = [self._compile(name, graph) for name, graph in graphs.items()]
+        # For each state that has a first value of its own: its offset, and that constant's name and size.
+        self.starts = [
+            (
+                self.state[past.name].offset,
+                self.shared.constant(f"start_{identifier(past.name)}", past.start),
+                past.nbytes,
+            )
+            for past, _ in next(iter(graphs.values())).states
+            if past.start is not None
+        ]
         self.state_bytes = max((area.end + OVERREAD_BYTES for area in self.state.values()), default=0)
         self.scratch_bytes = round_up(max(width.scratch_bytes for width in self.widths) + OVERREAD_BYTES, 4)
         ports = (*self.widths[0].inputs, *self.widths[0].outputs)

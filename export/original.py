@@ -1,6 +1,7 @@
 """A user's network in the form that they gave it, against which its import is proved."""
 
 from abc import ABC, abstractmethod
+from collections import defaultdict
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
@@ -13,59 +14,104 @@ Call = Callable[[Feed], Feed]
 """Runs a network once, from its inputs to its outputs, both by name."""
 
 
-class Ports(NamedTuple):
-    """Where a stream's audio goes in and comes out, and the output that feeds each state."""
+class Frame(NamedTuple):
+    """What a front end gives a stage in each step: `channels` of `shape` at each audio input."""
 
-    source: str
-    result: str
-    states: Mapping[str, str]
+    shape: Shape
+    channels: int = 1
+    is_hop: bool = False
+    """Whether it is just the new samples, so that frames laid end to end are the audio."""
+
+
+class Course(NamedTuple):
+    """How an output follows time: along `axis`, by `rows` in each step, and `lag` rows behind the input."""
+
+    axis: int
+    rows: int
+    lag: int
+
+
+class Clip(NamedTuple):
+    """How a model that takes many frames at once lays them out."""
+
+    axes: Mapping[str, int]
+    """By input."""
+    courses: Mapping[str, Course]
+    """By output."""
+    length: int | None = None
+    """The frames that it takes, unless any number serves."""
+    unsettled: int = 0
+    """The first frames, which it scales in a way of their own, as `torch.istft` does."""
+
+    def run(self, call: Call, others: Feed, frames: Feed) -> Feed:
+        """Give the outputs for each frame, as a stream would have them. What it cannot have yet is NaN."""
+        count = len(next(iter(frames.values())))
+        whole = call(others | {name: np.concatenate(frames[name], axis) for name, axis in self.axes.items()})
+        results = {}
+        for name, (axis, rows, lag) in self.courses.items():
+            values = np.moveaxis(whole[name], axis, 0)[: count * rows - lag]
+            late = np.full((count * rows, *values.shape[1:]), np.nan, np.float32)
+            late[lag:][: len(values)] = values
+            late[: self.unsettled * rows] = np.nan
+            results[name] = np.moveaxis(late.reshape(count, rows, *late.shape[1:]), 1, axis + 1)
+        return results
+
+
+class Step(NamedTuple):
+    """A network's step for one frame, with the ports that its author named."""
+
+    graph: Graph
+    starts: Feed
+    """The first value of each state that has one of its own."""
+    clip: Clip | None = None
+    """For a model that takes many frames at once."""
+    inputs: tuple[str, ...] = ()
+    """The names of all the inputs that its author gave it, with those that the graph no longer has."""
 
 
 class Original(ABC):
-    """`identity` differs between any two originals that could give other results."""
+    """`origin` names it in messages."""
 
-    def __init__(self, origin: str, identity: bytes) -> None:
-        self.origin, self.identity = origin, identity
+    metadata: Mapping[str, str] = {}
+    """What its file says of it."""
+
+    def __init__(self, origin: str) -> None:
+        self.origin = origin
 
     @abstractmethod
-    def graph(self) -> Graph:
-        """Read its step for one frame, with the ports that its author named."""
+    def identity(self, frame: Frame | None) -> bytes:
+        """Give what differs between any two originals that could give other results."""
 
     @abstractmethod
-    def call(self, feed: Feed) -> Feed:
-        """Run that step in the runtime that it was made for."""
+    def step(self, frame: Frame | None) -> Step:
+        """Read its step, for a front end's frame or for none."""
 
-    def starts(self) -> Feed:
-        """Give the first value of each state that has one of its own."""
-        return {}
+    @abstractmethod
+    def new_call(self, frame: Frame | None) -> Call:
+        """Load it into the runtime that it was made for, with any state of its own at the start."""
 
-    def has_open_time_axis(self) -> bool:
+    @abstractmethod
+    def port_shapes(self) -> tuple[list[Shape], list[Shape]]:
+        """List the shapes of its inputs and of its outputs, with 1 for an open axis."""
+
+    def own_hop(self) -> int | None:
+        """Give the samples between frames, if it may take plain audio and do its own Fourier transform."""
+        return None
+
+    def has_transform(self) -> bool:
+        """Tell whether it surely transforms plain audio and back, so that it can be nothing but an enhancer."""
         return False
 
-    def stream(self, ports: Ports, first: Feed, frames: np.ndarray) -> np.ndarray:
-        """Run it as its author would on `frames`, which lie along an added first axis. `first` starts the states."""
-        return streamed(self.call, ports, first, frames)
 
-
-def streamed(call: Call, ports: Ports, first: Feed, frames: np.ndarray) -> np.ndarray:
-    """Call a network on each of `frames` in turn, feeding its states back."""
-    feed, results = {name: first[name] for name in ports.states}, []
-    for frame in frames:
-        outputs = call(feed | {ports.source: frame})
-        feed = {past: outputs[new].reshape(feed[past].shape) for past, new in ports.states.items()}
-        results.append(outputs[ports.result])
-    return np.array(results)
-
-
-def streamed_in_blocks(call: Call, ports: Ports, first: Feed, frames: np.ndarray, axis: int, count: int) -> np.ndarray:
-    """Run a model on several frames at a time.
-
-    As `streamed`, with `count` frames along `axis` in each call. The last frames are left out if they are fewer.
-    """
-    blocks = [np.concatenate(frames[start : start + count], axis) for start in range(0, len(frames) - count + 1, count)]
-    results = streamed(call, ports, first, np.array(blocks))
-    along = [at for at, length in enumerate(results.shape[1:]) if length == count]
-    return np.array([frame for block in results for frame in np.split(block, count, along[0])]) if along else results
+def streamed(call: Call, states: Mapping[str, str], first: Feed, frames: Feed) -> Feed:
+    """Call a network on each frame in turn. `first` starts its `states`, and holds any other input."""
+    feed, results = dict(first), defaultdict[str, list[np.ndarray]](list)
+    for frame in zip(*frames.values(), strict=True):
+        outputs = call(feed | dict(zip(frames, map(np.asarray, frame), strict=True)))
+        feed |= {past: outputs[new].reshape(feed[past].shape) for past, new in states.items() if new in outputs}
+        for name in outputs.keys() - states.values():
+            results[name].append(outputs[name])
+    return {name: np.array(values) for name, values in results.items()}
 
 
 def grown_axis(short: Shape, long: Shape) -> int | None:

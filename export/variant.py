@@ -9,8 +9,9 @@ from pydantic import BaseModel, Field
 
 from ..audio.front_ends.kinds import AnyFrontEnd, StreamingFrontEnd
 from ..graph.ir import Graph, Turn
-from ..graph.pairing import Wiring
+from ..graph.passes.cleaning import part_for
 from .precision_report import PrecisionReport
+from .wiring import Wiring
 
 METADATA_KEY = "stapes"
 
@@ -21,7 +22,7 @@ def width_name(width: float) -> str:
 
 
 class Description(BaseModel):
-    """Format 1 has a front end like `conv-fsenet`'s or none, 2 adds the others, and 3 the last four fields."""
+    """Format 1 has a front end like `conv-fsenet`'s or none, 2 adds the others, and 3 the last five fields."""
 
     format: Literal[1, 2, 3] = 1
     width: float = Field(gt=0, le=1)
@@ -33,6 +34,15 @@ class Description(BaseModel):
     stated_types: dict[str, str] = Field(default={}, exclude_if=operator.not_)
     stages: dict[str, int] = Field(default={}, exclude_if=operator.not_)
     """Of the audio ports. Without them, the first ports that are not states are each stage's in turn."""
+    starts: dict[str, list[float]] = Field(default={}, exclude_if=operator.not_)
+    """With no front end, a state's own first values. Its ports hold its distance from them."""
+
+    def mark_stages(self, graph: Graph) -> None:
+        """Give the audio ports of a graph that has its states their stages. In place."""
+        for ports in (graph.plain_inputs, graph.plain_outputs):
+            in_turn = {port.name: at for at, port in enumerate(ports[: self.front_end.stages if self.front_end else 0])}
+            for port in ports:
+                port.stage = (self.stages or in_turn).get(port.name)
 
     def turn_of(self, name: str) -> Turn | None:
         """Find the part that a tensor has in a loop. Before format 3 its name alone said so."""
@@ -54,6 +64,7 @@ class Variant:
     port_types: dict[str, str] = field(default_factory=dict)
     precision: PrecisionReport | None = None
     wiring: tuple[Wiring, ...] = ()
+    starts: dict[str, list[float]] = field(default_factory=dict)
 
     @property
     def name(self) -> str:
@@ -75,7 +86,24 @@ class Variant:
             states=states,
             precision=self.precision,
             wiring=self.wiring,
+            starts=self.starts,
             loops=list(dict.fromkeys(node.loop for node in self.graph.nodes if node.loop)),
             stated_types={node.name: node.stated_type for node in self.graph.nodes if node.stated_type},
             stages={} if is_format_1 else {port.name: at for port in ports if (at := port.stage) is not None},
         ).model_dump_json()
+
+
+def stages_of(variant: Variant) -> list[Graph]:
+    """Take a width apart into its stages, each with its side outputs. Ports that nothing reads go with the first."""
+    graph, front_end = variant.graph, variant.front_end
+    if front_end is None:
+        return [graph]
+    ports, stages = {port.name: port for port in graph.outputs}, list[Graph]()
+    for stage, result in enumerate(graph.stage_outputs):
+        stages.append(
+            part_for(graph, [result, *(ports[each.name] for each in front_end.side_outputs if each.stage == stage)])
+        )
+    for port in graph.plain_inputs:
+        if not any(port in each.inputs for each in stages):
+            stages[port.stage or 0].inputs.append(port)
+    return stages

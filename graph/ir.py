@@ -2,6 +2,7 @@
 
 import math
 from collections import defaultdict
+from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -67,7 +68,9 @@ class Tensor:
     data: np.ndarray | None = field(default=None, repr=False)
     turn: Turn | None = None
     stage: int | None = None
-    """For a port that a front end feeds or reads, its stage. Any other port is a state or a side output."""
+    """For a port that a front end feeds or reads, its stage. Any other port is a state, a control or a side output."""
+    start: np.ndarray | None = field(default=None, repr=False)
+    """For a state that a TFLite file hides, its first value as it is stored, unless that stands for zero."""
 
     @classmethod
     def constant(cls, name: str, data: np.ndarray, quantization: Quantization | None = None) -> Tensor:
@@ -160,10 +163,6 @@ class State(NamedTuple):
     output: Tensor
 
 
-def _by_stage(ports: list[Tensor]) -> list[Tensor]:
-    return sorted((port for port in ports if port.stage is not None), key=lambda port: port.stage or 0)
-
-
 @dataclass(eq=False)
 class Graph:
     """`nodes` are in execution order. `inputs` and `outputs` include the ends of every state that is not hidden."""
@@ -183,15 +182,14 @@ class Graph:
         paired = {state.output for state in self.states}
         return [tensor for tensor in self.outputs if tensor not in paired]
 
-    @property
-    def stage_inputs(self) -> list[Tensor]:
-        """Under a front end, what each stage takes."""
-        return _by_stage(self.plain_inputs)
+    def audio_inputs(self, stage: int = 0) -> list[Tensor]:
+        """Under a front end, the ports at which a stage takes its channels, in their order."""
+        return [port for port in self.inputs if port.stage == stage]
 
     @property
     def stage_outputs(self) -> list[Tensor]:
         """Under a front end, each stage's result."""
-        return _by_stage(self.plain_outputs)
+        return sorted((port for port in self.plain_outputs if port.stage is not None), key=lambda port: port.stage or 0)
 
     @property
     def is_quantized(self) -> bool:
@@ -201,6 +199,10 @@ class Graph:
         """The graph whose caller carries all the state that it can see."""
         hidden = [state for state in self.states if state.input not in self.inputs]
         return Graph(self.nodes, self.inputs, self.outputs, hidden)
+
+    def named(self, names: Collection[str]) -> list[Tensor]:
+        """The inputs that have any of these names."""
+        return [port for port in self.inputs if port.name in names]
 
     def tensors(self) -> list[Tensor]:
         used = (tensor for node in self.nodes for tensor in (*node.inputs, node.output))

@@ -9,6 +9,8 @@ def node_macs(node: Node) -> int:
     """Count a node's multiply-accumulates. A gated layer counts at its worst case."""
     if node.op == "lstm":
         return node.output.size // node.output.shape[-1] * sum(weights.size for weights in node.inputs[1:9])
+    if node.op == "svdf":
+        return node.inputs[0].shape[0] * (node.inputs[1].size + node.inputs[2].size)
     if node.op == "matmul":
         return node.output.size * node.inputs[0].shape[-1]
     if node.op == "probes":

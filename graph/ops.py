@@ -1,6 +1,7 @@
 """Every op of the step graph, and all that is true of it in any stage.
 
-Ops follow TFLite's layouts and arithmetic. Activations are NHWC. Only `requantize` changes a value's type.
+Ops follow TFLite's layouts and arithmetic. Activations are NHWC. Only `requantize` changes a value's type,
+and a `softmax` that a file widens.
 """
 
 from collections.abc import Mapping
@@ -35,6 +36,8 @@ class Op:
     """The types in which it can run in a quantized graph: in TFLM, in LiteRT and in the C."""
     attributes: Mapping[str, type] = field(default_factory=dict)
     """Those that it must have, besides which it may have `OPTIONAL_ATTRIBUTES`."""
+    read_precisions: tuple[str, ...] = ()
+    """Others that a quantized TFLite file may give it, but that Stapes never chooses."""
     is_read_only: bool = False
     """Whether only a quantized TFLite file can hold it. Float models get other ops in its place."""
     channel_axis: int = 0
@@ -75,10 +78,18 @@ OPS: dict[str, Op] = {
     # It takes (batch, rows, depth) and (batch, columns, depth).
     "matmul": Op("other", 2, INTEGERS),
     "lstm": Op("other", None, ("int8",), {"time_major": Integral, "cell_clip": Real}, is_read_only=True),
+    # It takes the input, weights across it, weights along the memory, a bias and the memory.
+    "svdf": Op("other", 5, ("int8",), is_read_only=True),
     "average_pool": _POOL,
     "max_pool": _POOL,
     "softmax": Op(
-        "other", 1, INT8_OR_FLOAT, {"beta": Real}, fixed_scales={"int8": _PROBABILITY_8}, value_costs=(10, 0, 55)
+        "other",
+        1,
+        INT8_OR_FLOAT,
+        {"beta": Real},
+        ("int16",),
+        fixed_scales={"int8": _PROBABILITY_8},
+        value_costs=(10, 0, 55),
     ),
     "log_softmax": Op("other", 1, ("int8",), {"beta": Real}, is_read_only=True),
     "mean": Op("reducing"),
@@ -138,6 +149,7 @@ OPTIONAL_ATTRIBUTES: dict[str, type] = {
     "activation": str,
     "stated_type": str,
     "layer": str,
+    "bias": np.ndarray,
     "decides": bool,
     "skipping": object,
 }

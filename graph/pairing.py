@@ -1,4 +1,4 @@
-"""Tells a model's audio ports from its state, and finds which output is each state's next value.
+"""Finds which of a model's outputs is each state's next value.
 
 Neither a number in two names nor an equal size is enough. Exporters number inputs and outputs from different starts,
 and a setting may have the size of a side result.
@@ -6,7 +6,7 @@ and a setting may have the size of a side result.
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 
@@ -14,7 +14,7 @@ import numpy as np
 from pydantic import BaseModel
 
 from ..core.errors import InputError, some_of
-from .ir import Graph, Shape, State, Tensor
+from .ir import Graph, State, Tensor
 from .moves import Moves
 from .passes.cleaning import part_for
 
@@ -35,23 +35,6 @@ class Wire(BaseModel):
         return f"{self.input!r} is fed from {self.output!r}: {self.reason}."
 
 
-class Wiring(BaseModel):
-    """How one stage's ports are connected, by the names that its author gave them."""
-
-    model: str
-    audio_input: str
-    audio_output: str
-    states: list[Wire]
-    unused_outputs: list[str]
-
-    def lines(self) -> list[str]:
-        return [
-            f"{self.model}: the audio goes in at {self.audio_input!r} and comes out at {self.audio_output!r}.",
-            *(f"  {each.line()}" for each in self.states),
-            *(f"  {name!r} is not used." for name in self.unused_outputs),
-        ]
-
-
 def _all_words(name: str) -> list[str]:
     return [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+|\d+", name.removeprefix("serving_default_"))]
 
@@ -70,7 +53,16 @@ def _squeezed(tensor: Tensor) -> tuple[int, ...]:
     return tuple(length for length in tensor.shape if length > 1)
 
 
-def _listed(tensors: Sequence[Tensor]) -> str:
+def _scale_and_shape(port: Tensor) -> Hashable:
+    return _squeezed(port), port.quantization and port.quant.scale, port.zero
+
+
+def _natural_order(tensor: Tensor) -> list[str]:
+    return [part.zfill(12) if part.isdigit() else part for part in re.split(r"(\d+)", tensor.name)]
+
+
+def listed(tensors: Sequence[Tensor]) -> str:
+    """List some ports by name and shape."""
     return some_of([f"{each.name!r} {list(each.shape)}" for each in tensors]) or "none"
 
 
@@ -80,7 +72,7 @@ class Pairing:
     def __init__(self, graph: Graph, pasts: Sequence[Tensor], news: Sequence[Tensor], origin: str) -> None:
         self.pasts, self.news = list(pasts), list(news)
         self.reasons: dict[State, str] = {}
-        self._graph, self._origin = replace(graph, states=[]), origin
+        self._graph, self._own, self._origin = replace(graph, states=[]), graph.states, origin
 
     @property
     def wires(self) -> list[Wire]:
@@ -91,20 +83,37 @@ class Pairing:
         self.news.remove(state.output)
         self.reasons[state] = reason
 
+    def paired(self) -> Graph:
+        """Give the graph with these states beside its own."""
+        graph, places = self._graph, {port: at for at, port in enumerate(self._graph.inputs)}
+        return replace(graph, states=sorted([*self._own, *self.reasons], key=lambda each: places.get(each.input, 0)))
+
     def join_stated(self, stated: Mapping[str, str]) -> None:
         """Names that the graph lacks are another stage's."""
         outputs = {port.name: port for port in self._graph.outputs}
         for past in [port for port in self.pasts if stated.get(port.name) in outputs]:
             state = State(past, outputs[stated[past.name]])
             if past.size != state.output.size or state.output not in self.news:
-                raise InputError(f"{self._origin}: the state {_listed(state)} differs in size, or shares its output")
+                raise InputError(f"{self._origin}: the state {listed(state)} differs in size, or shares its output")
             self.join(state, "as --state says")
 
     def join_evident(self) -> None:
-        for state in list(self._named_alike()):
+        for state in list(self.named_alike()):
             self.join(state, "they are named alike")
         self._join_sole(self._shifts, "its values move along into that output")
         self._join_sole(lambda past, new: _squeezed(past) == _squeezed(new), "", self._why_sole_shape_serves)
+
+    def join_in_name_order(self) -> None:
+        """For inputs that are known to be states. Each pair must still be one that the model relates."""
+        for likeness in (_scale_and_shape, _squeezed):
+            groups = defaultdict[Hashable, tuple[list[Tensor], list[Tensor]]](lambda: ([], []))
+            for side, ports in enumerate((self.pasts, self.news)):
+                for port in sorted(ports, key=_natural_order):
+                    groups[likeness(port)][side].append(port)
+            for pasts, news in groups.values():
+                if len(pasts) == len(news) and all(map(self.is_related, pasts, news, strict=True)):
+                    for state in map(State, pasts, news, strict=True):
+                        self.join(state, "they come in the same order by name, and the model relates them")
 
     def refuse_the_rest(self) -> None:
         if not self.pasts:
@@ -112,8 +121,9 @@ class Pairing:
         past, spare = self.pasts[0], list(self.news)
         if not (fitting := [new for new in spare if new.size == past.size]):
             raise InputError(
-                f"{self._origin}: the input {_listed([past])} has no output of its size, so its state is unconnected; "
-                "export the model with the next value as an output, and if need be write --state INPUT=OUTPUT"
+                f"{self._origin}: the input {listed([past])} has no output of its size, so its state is unconnected; "
+                f"if it is a setting, write --set {past.name}=VALUE, and if it is audio, "
+                "name each such input with --audio. If it is a state, export the model with the next value as an output"
             )
         flags = []
         for each in self.pasts:
@@ -121,9 +131,9 @@ class Pairing:
                 flags.append(f'--state "{each.name}={new.name}"')
                 spare.remove(new)
         raise InputError(
-            f"{self._origin}: cannot tell whether the input {past.name!r} is a state that follows {_listed(fitting)}. "
+            f"{self._origin}: cannot tell whether the input {past.name!r} is a state that follows {listed(fitting)}. "
             f"If the states come out in the order that they go in, write {' '.join(flags)}. "
-            "If it is a setting, export the model with it as a constant"
+            f"If it is a setting, write --set {past.name}=VALUE"
         )
 
     def is_related(self, past: Tensor, new: Tensor) -> bool:
@@ -144,7 +154,7 @@ class Pairing:
     def _moves(self) -> Moves:
         return Moves(self._graph)
 
-    def _named_alike(self) -> Iterator[State]:
+    def named_alike(self) -> Iterator[State]:
         """Numbers count only where both sides have the same ones."""
         families = defaultdict[tuple[str, ...], tuple[list[Tensor], list[Tensor]]](lambda: ([], []))
         for side, ports in enumerate((self.pasts, self.news)):
@@ -181,43 +191,18 @@ class Pairing:
         return ""
 
 
-def pair_states(
-    graph: Graph, audio_shapes: Sequence[Shape], stated: Mapping[str, str], origin: str
-) -> tuple[Graph, Wiring]:
-    """Pair every port but the input and the output of `audio_shapes`, whose axes may come in any order.
-
-    `stated` are pairs by name, from input to output. States that the graph has already are kept.
-    """
-    pairing = Pairing(graph, graph.plain_inputs, graph.plain_outputs, origin)
-    pairing.join_stated(stated)
-    source = _audio_port(pairing.pasts, audio_shapes[0], "input", origin)
-    result = _audio_port(pairing.news, audio_shapes[1], "output", origin)
-    pairing.pasts.remove(source)
-    pairing.news.remove(result)
-    pairing.join_evident()
-    pairing.refuse_the_rest()
-    wiring = Wiring(
-        model=origin,
-        audio_input=source.name,
-        audio_output=result.name,
-        states=pairing.wires,
-        unused_outputs=[port.name for port in pairing.news],
+def fed_back(graph: Graph, given: Collection[str], stated: Mapping[str, str], origin: str) -> Pairing:
+    """Pair the inputs that a caller gives no values for, since leaving one out says that it is a state."""
+    pairing = Pairing(
+        graph, [port for port in graph.plain_inputs if port.name not in given], graph.plain_outputs, origin
     )
-    states = sorted([*graph.states, *pairing.reasons], key=lambda state: graph.inputs.index(state.input))
-    return replace(graph, outputs=[port for port in graph.outputs if port not in pairing.news], states=states), wiring
-
-
-def _audio_port(ports: list[Tensor], shape: Shape, side: str, origin: str) -> Tensor:
-    fitting = [port for port in ports if sorted(_squeezed(port)) == sorted(shape)]
-    if not fitting:
+    pairing.join_stated(stated)
+    if not any(state.input in graph.inputs for state in graph.states):
+        pairing.join_evident()
+        pairing.join_in_name_order()
+    if pairing.pasts:
+        names = ", ".join(repr(port.name) for port in pairing.pasts)
         raise InputError(
-            f"{origin}: the front end needs an {side} of the shape {list(shape)}, give or take axes of length 1, "
-            f"but the model has {_listed(ports)}; check --fft and --io"
+            f"no array for {names}, and no one output to feed back; give one, --state INPUT=OUTPUT or --set INPUT=VALUE"
         )
-    likely = [port for port in fitting if STATE_WORDS.isdisjoint(name_words(port.name))] or fitting
-    if len(likely) > 1:
-        raise InputError(
-            f"{origin}: cannot tell which {side} is the audio: it may be {_listed(likely)}; "
-            "write --state INPUT=OUTPUT for each state"
-        )
-    return likely[0]
+    return pairing

@@ -2,23 +2,33 @@
 
 import re
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, InstanceOf, PositiveInt, model_validator
 
 from ..core.errors import InputError
 from ..core.formats import BACKSLASH_HINT, UserFields, parse_fields, read_toml
 from ..core.units import Fraction, Hertz, Megahertz
+from ..export.factory import Factory
 from ..firmware_harness.targets.devices import DEFAULT_DEVICE, Device, find_device
 from .commands.folder import holds_int8
 
-if TYPE_CHECKING:
-    from ..audio.front_ends.plain import PlainFrontEnd
-
 CONFIG_FILE = Path("stapes.toml")
 DEFAULT_MODEL = "conv-fsenet"
+WINDOWS = ("sqrt-hann", "hann", "hamming", "vorbis", "low-delay", "none")
 PATH_KEYS = ("calib", "clean", "noisy", "out", "probes")
-FRONT_END_KEYS = ("io", "fft", "hop", "window", "rate", "second_stage")
+FRONT_END_KEYS = (
+    "io",
+    "fft",
+    "hop",
+    "window",
+    "synthesis_window",
+    "rate",
+    "second_stage",
+    "channels",
+    "audio",
+    "features",
+)
 QUANTIZING_KEYS = ("calib", "precision", "layer_precisions", "tolerance_db", "fine_tune", "max_open")
 
 NameOrPath = Annotated[str | Path, Field(union_mode="left_to_right")]
@@ -28,12 +38,13 @@ Widths = Annotated[
 ]
 
 
-def _pairs(form: str) -> BeforeValidator:
+def _pairs(form: str, as_text: bool = False) -> BeforeValidator:
     """Flags give a list, where the file gives a table."""
 
     def parse(given: Any) -> Any:
+        given = [given] if isinstance(given, str) else given
         if not isinstance(given, list | tuple):
-            return given
+            return {name: str(each) for name, each in given.items()} if as_text and isinstance(given, dict) else given
         if not all("=" in str(each) for each in given):
             raise ValueError(f"write each as {form}")
         return dict([part.strip() for part in str(each).split("=", 1)] for each in given)
@@ -47,15 +58,40 @@ def _c_name(name: str) -> str:
     return name
 
 
+def _lengths(given: Any) -> Any:
+    return re.split(r"\s*[,x]\s*|\s+", given.strip("[]() ")) if isinstance(given, str) else given
+
+
+def _window(given: str | Path) -> str | Path:
+    if str(given) not in WINDOWS and Path(given).suffix.lower() != ".npy":
+        raise ValueError(f"it should be {', '.join(map(repr, WINDOWS))} or an .npy file")
+    return given
+
+
+def _held_in_memory(given: Any) -> Any:
+    """A torch module is known by its method, so that settings need no torch."""
+    return (
+        Factory.of(given) if hasattr(given[0] if isinstance(given, tuple) and given else given, "state_dict") else given
+    )
+
+
+AnyModel = Annotated[
+    str | Path | InstanceOf[Factory], Field(union_mode="left_to_right"), BeforeValidator(_held_in_memory)
+]
+Window = Annotated[NameOrPath, AfterValidator(_window)]
+Shapes = Annotated[dict[str, Annotated[tuple[PositiveInt, ...], BeforeValidator(_lengths)]], _pairs("INPUT=1,576")]
 States = Annotated[dict[str, str], _pairs("INPUT=OUTPUT")]
 LayerPrecisions = Annotated[dict[str, Literal["int8", "int16", "float32"]], _pairs("LAYER=TYPE")]
 
 
 class Settings(UserFields):
-    """`model` is a bundled name, a model file, `module:factory` or a folder that Stapes wrote."""
+    """`model` is a bundled name, a model file, `module:factory` or a folder that Stapes wrote.
+
+    From Python it may also be a torch module, or a tuple of one and its example inputs.
+    """
 
     format: Literal[1] = 1
-    model: NameOrPath = DEFAULT_MODEL
+    model: AnyModel = DEFAULT_MODEL
     device: NameOrPath = DEFAULT_DEVICE
     clock_mhz: Megahertz | None = None
     cpu_share: Fraction | None = None
@@ -71,14 +107,22 @@ class Settings(UserFields):
     """What the C library's files and symbols begin with."""
 
     # The front end of a model that carries none.
-    io: Literal["complex", "mask", "waveform"] | None = None
+    io: Literal["complex", "mask", "waveform", "none"] | None = None
     fft: int | None = None
     hop: int | None = None
-    window: Literal["sqrt-hann", "hann", "none"] | None = None
+    window: Window | None = None
+    synthesis_window: Window | None = None
+    features: Annotated[str, Field(max_length=200)] | None = None
     rate: Hertz | None = None
-    second_stage: NameOrPath | None = None
+    second_stage: AnyModel | None = None
     states: States = {}
     """From input to output, where names and shapes do not tell."""
+    channels: Annotated[int, Field(ge=1, le=16)] | None = None
+    audio: Annotated[tuple[str, ...], BeforeValidator(lambda given: [given] if isinstance(given, str) else given)] = ()
+    set: Annotated[dict[str, str], _pairs("INPUT=VALUE", as_text=True)] = {}
+    """Each is a number, an .npy file, or for a control `VALUE:LOW:HIGH`."""
+    shape: Shapes = {}
+    start: Annotated[dict[str, str], _pairs("STATE=VALUE", as_text=True)] = {}
 
     precision: Literal["auto", "int8", "int16x8"] | None = None
     layer_precisions: LayerPrecisions | None = None
@@ -99,22 +143,24 @@ class Settings(UserFields):
         return self
 
     @model_validator(mode="after")
-    def _front_end_is_whole(self) -> Self:
-        needed = ("io", "fft", "hop", "window")
-        missing = [f"--{name}" for name in needed if getattr(self, name) is None]
-        if missing and any(getattr(self, name) for name in FRONT_END_KEYS):
-            raise ValueError(f"a front end needs {' and '.join(missing)} too")
+    def _arrays_go_with_no_front_end(self) -> Self:
+        if self.states_front_end and (self.io == "none" or self.calibrates_on_arrays):
+            cause = "--io none" if self.io == "none" else "--calib FILE.npz"
+            raise ValueError(f"{cause} is for a network with no front end, so leave out --{self.states_front_end[0]}")
         return self
 
     @property
-    def front_end(self) -> PlainFrontEnd | None:
-        if self.io is None:
-            return None
-        from ..audio.front_ends.plain import PlainFrontEnd
+    def states_front_end(self) -> list[str]:
+        """The keys that are given of a front end."""
+        return [
+            name
+            for name in FRONT_END_KEYS
+            if getattr(self, name) not in (None, ()) and (name, self.io) != ("io", "none")
+        ]
 
-        fields = {"io": self.io, "fft_size": self.fft, "hop": self.hop, "window": self.window}
-        fields |= {"sample_rate": 16000 if self.rate is None else self.rate, "stages": 2 if self.second_stage else 1}
-        return parse_fields(PlainFrontEnd, fields, "the front end")
+    @property
+    def calibrates_on_arrays(self) -> bool:
+        return self.calib is not None and self.calib.suffix.lower() == ".npz" and not self.calib.is_dir()
 
     @property
     def budget(self) -> Device:
@@ -145,19 +191,28 @@ class Settings(UserFields):
         )
 
 
+def _beside(config: Path, name: str) -> Path:
+    # One file serves a Windows desk and a Linux CI.
+    return config.parent / Path(name.replace("\\", "/")).expanduser()
+
+
 def _read(config: Path) -> dict[str, Any]:
     """Paths in the file are relative to the file."""
     stored = read_toml(config)
     for key, value in stored.items():
+        if key in ("set", "start") and isinstance(value, dict):
+            value.update(
+                {name: _beside(config, each) for name, each in value.items() if str(each).lower().endswith(".npy")}
+            )
         if value == "":
             raise InputError(f"{config}: {key} is empty; give it a value, or remove the line")
         if isinstance(value, str):
             if min(value) < " ":
                 raise InputError(f"{config}: {key} holds a control character; {BACKSLASH_HINT}")
-            # One file serves a Windows desk and a Linux CI.
-            path = config.parent / Path(value.replace("\\", "/")).expanduser()
+            path = _beside(config, value)
             is_model = key in ("model", "second_stage")
             is_file = (is_model or key == "device") and path.suffix and (":" not in path.name or ".py:" in path.name)
+            is_file = is_file or (key.endswith("window") and path.suffix)
             if key in PATH_KEYS or is_file or (is_model and path.is_dir()) or (key == "schedule" and path.exists()):
                 stored[key] = path
     return stored

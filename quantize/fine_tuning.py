@@ -60,9 +60,9 @@ def fine_tune(
 
     The same module, with weights that were trained under int8 rounding and lie on its grid.
     """
-    shape = tuple(teacher.example[0].shape)
+    shape = tuple(teacher.example[teacher.first_input].shape)
     takes = [
-        (level, torch.tensor(front_end.network_inputs(at_level(clip, level, front_end.hop), 0, shape)))
+        (level, torch.tensor(front_end.network_inputs(at_level(clip, level, front_end.hop), 0, [shape])[0]))
         for clip in clips
         if len(clip) >= front_end.fft_size
         for level in LEVELS_DB

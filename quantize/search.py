@@ -8,14 +8,15 @@ from typing import NamedTuple
 import numpy as np
 
 from ..core.progress import Progress, silent
-from ..export.precision_report import DEFAULT_TOLERANCE_DB, PrecisionReport
+from ..export.precision_report import DEFAULT_TOLERANCE_DB, PrecisionReport, decibels
+from ..export.tflite.runtime import Feed
 from ..export.variant import Variant
 from .calibrate.evidence import Distortion, Evidence
-from .calibrate.layer_errors import decibels
 from .calibrate.simulation import check_supported
 from .calibrate.stated_ranges import stated_evidence, stated_type
 from .calibrate.streams import StreamEvidence
 from .calibrate.study import measure_harm
+from .calibrate.tensors import TensorEvidence
 from .calibrate.trajectories import BlockEvidence, sampled_calls
 from .plan.overrides import layer_types
 from .plan.planner import Plan, Planner
@@ -35,15 +36,16 @@ WORST_TAKES_SLACK = 30
 
 def quantize_widths(
     variants: Sequence[Variant],
-    clips: Sequence[np.ndarray],
+    clips: Sequence[np.ndarray] | Feed,
     forced: str | None = None,
     tolerance_db: float = DEFAULT_TOLERANCE_DB,
     progress: Progress = silent,
     originals: Sequence[Variant] = (),
     by_layer: Mapping[str, str] | None = None,
 ) -> list[Variant]:
-    """Quantize the widths of any model. One with no front end must state its ranges, and needs no `clips`.
+    """Quantize the widths of any model.
 
+    One with no front end has frames of its inputs for `clips`, or states its ranges.
     `variants` come widest first. `forced` is the activations' type, or None to choose it for each layer.
     `by_layer` sets the type of the layers that it names.
     If `variants` were fine-tuned, the sound to keep is that of their `originals`.
@@ -58,14 +60,16 @@ def quantize_widths(
         progress("calibrate", len(evidence), len(variants))
     progress("choose precisions", 0, 1)
     search = _Search(evidence, 10 ** (tolerance_db / 10), fixed)
-    chosen = search.best(forced if variants[0].front_end else stated_type(graphs[0]))
+    chosen = search.best(forced if variants[0].front_end or clips else stated_type(graphs[0]))
     progress("choose precisions", 1, 1)
     return search.reported(chosen, tolerance_db)
 
 
 def _gathered(
-    variants: Sequence[Variant], clips: Sequence[np.ndarray], originals: Sequence[Variant]
+    variants: Sequence[Variant], clips: Sequence[np.ndarray] | Feed, originals: Sequence[Variant]
 ) -> Iterator[Evidence]:
+    if isinstance(clips, dict):
+        return (TensorEvidence(each, clips) for each in variants)
     if (front_end := variants[0].front_end) is None:
         return map(stated_evidence, variants)
     if front_end.blocks:
@@ -81,7 +85,9 @@ class _Trial(NamedTuple):
 
     @property
     def worst(self) -> float:
-        return max(max(each.mean, each.worst / WORST_TAKES_SLACK) for each in self.distortions if each)
+        found = [each for each in self.distortions if each]
+        others = [10 ** (output.distortion_db / 10) for each in found for output in each.outputs.values()]
+        return max(*others, *(max(each.mean, each.worst / WORST_TAKES_SLACK) for each in found), 0)
 
 
 class _Search:
@@ -126,6 +132,7 @@ class _Search:
                 worst_clip_db=decibels(distortion.worst),
                 tolerance_db=tolerance_db,
                 layers=evidence.layer_errors(width.forms, harm.rounding, trial.weight_harms),
+                outputs=dict(distortion.outputs),
             )
             variants.append(replace(evidence.variant, graph=width.graph, precision=report or None))
         return variants

@@ -1,10 +1,13 @@
 """What every stage may ask of a front end."""
 
+import operator
 from typing import TYPE_CHECKING, ClassVar, Self
 
 import numpy as np
+from pydantic import Field, model_validator
 
 from .framing import Framing
+from .ports import Control, SideOutput
 
 if TYPE_CHECKING:
     from .blocks import BlockFrontEnd
@@ -17,6 +20,17 @@ class BaseFrontEnd(Framing):
     """Its key in the tables of stages that this folder cannot import: its C, its recipe and its calibration."""
     has_float_ports: ClassVar[bool] = True
     """Otherwise its C is all integer, and so the network's must be."""
+
+    references: int = Field(default=0, ge=0, exclude_if=operator.not_)
+    """How many of the last channels are not microphones, such as a loudspeaker's signal."""
+    controls: tuple[Control, ...] = Field(default=(), exclude_if=operator.not_)
+    side_outputs: tuple[SideOutput, ...] = Field(default=(), exclude_if=operator.not_)
+
+    @model_validator(mode="after")
+    def _other_ports_are_floats(self) -> Self:
+        if (self.blocks or not self.has_float_ports) and (self.channels > 1 or self.controls or self.side_outputs):
+            raise ValueError("this kind of front end has one channel, and no controls or side outputs")
+        return self
 
     @property
     def spectral(self) -> Framing:
@@ -42,8 +56,8 @@ class BaseFrontEnd(Framing):
         """The samples by which the network itself delays the audio."""
         return self.delay - self.overlap
 
-    def as_given(self) -> Self:
-        """Leave out what was measured on the network, so that it compares with the user's flags."""
+    def as_given(self) -> BaseFrontEnd:
+        """Give the front end that compares with the user's flags."""
         return self
 
     def example_features(self, noisy: np.ndarray, rng: np.random.Generator | None = None) -> np.ndarray:

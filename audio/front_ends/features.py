@@ -9,6 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from .base import BaseFrontEnd
 from .framing import Enhancer, Network
+from .ports import Shape, into_ports
 
 
 class LevelTracker(BaseModel):
@@ -67,9 +68,9 @@ class FrontEnd(BaseFrontEnd):
 
     input_shapes = port_shapes
 
-    def network_inputs(self, samples: np.ndarray, stage: int, shape: tuple[int, ...]) -> np.ndarray:
-        """Give the features of each whole frame of `samples`, in the port's `shape`."""
-        return self.features(self.spectra(samples))[0].astype(np.float32).reshape(-1, *shape)
+    def network_inputs(self, samples: np.ndarray, stage: int, ports: Sequence[Shape]) -> list[np.ndarray]:
+        """Give the features of each whole frame of `samples`, in the port's shape."""
+        return into_ports(self.features(self.spectra(samples))[0], self.input_shapes[stage], ports)
 
     def example_features(self, noisy: np.ndarray, rng: np.random.Generator | None = None) -> np.ndarray:
         """With `rng`, half the examples start in mid-stream, at the level that earlier speech would have left."""

@@ -1,22 +1,19 @@
 """How audio is cut into overlapping frames and put together again."""
 
 from collections.abc import Callable
-from typing import Literal
 
 import numpy as np
 import scipy  # It loads `scipy.fft` on first use, which a run of the firmware alone never comes to.
 from pydantic import BaseModel, ConfigDict, Field
 
-Window = Literal["sqrt-hann", "hann", "none", "low-delay"]
-"""The last is Mauler and Martin's asymmetric pair: it analyses a whole frame, but synthesises only two hops."""
+from .windows import Window, undoing, window_values
+
+MOST_CHANNELS = 16
+
 Network = Callable[[np.ndarray], np.ndarray]
 """From frames of input to frames of output. It keeps its state between calls."""
 Enhancer = Callable[[np.ndarray], np.ndarray]
 """From (frames, samples) under the analysis window to the same, before the synthesis window."""
-
-
-def _hann(length: int) -> np.ndarray:
-    return 0.5 - 0.5 * np.cos(2 * np.pi * np.arange(length) / length)
 
 
 class Framing(BaseModel):
@@ -28,6 +25,8 @@ class Framing(BaseModel):
     fft_size: int = 512
     hop: int = Field(default=256, gt=0)
     window: Window = "sqrt-hann"
+    channels: int = Field(default=1, ge=1, le=MOST_CHANNELS, exclude_if=lambda count: count == 1)
+    """Of the input. With more than one, its samples are (time, channels). The output has one."""
 
     @property
     def bins(self) -> int:
@@ -63,24 +62,20 @@ class Framing(BaseModel):
         return 1000 * (self.delay + self.hop) / self.sample_rate
 
     def analysis_window(self) -> np.ndarray:
-        if self.window == "low-delay":
-            return np.sqrt(np.append(_hann(2 * self.history)[: self.history], _hann(2 * self.hop)[self.hop :]))
-        return _hann(self.fft_size) ** {"sqrt-hann": 0.5, "hann": 1, "none": 0}[self.window]
-
-    def window_overlap(self) -> np.ndarray:
-        """The sum of the squared windows that cover each sample of a hop."""
-        return np.pad(self.analysis_window() ** 2, (0, -self.fft_size % self.hop)).reshape(-1, self.hop).sum(axis=0)
+        return window_values(self.window, self.fft_size, self.hop)
 
     def synthesis_window(self) -> np.ndarray:
-        """Scaled so that overlap-add undoes the analysis, as `torch.istft` does."""
-        if self.window == "low-delay":
-            return np.pad(_hann(2 * self.hop), (self.unheard, 0)) / np.maximum(self.analysis_window(), 1e-9)
-        return self.analysis_window() / np.resize(self.window_overlap(), self.fft_size)
+        return undoing(self.analysis_window(), self.window, self.hop)
+
+    def silence(self, length: int) -> np.ndarray:
+        """Make that many samples of silent input."""
+        return np.zeros((length, self.channels) if self.channels > 1 else length, np.float32)
 
     def frames(self, samples: np.ndarray) -> np.ndarray:
-        """Every whole frame in `samples` (..., time), windowed, with no padding."""
-        frames = np.lib.stride_tricks.sliding_window_view(samples, self.fft_size, axis=-1)
-        return frames[..., :: self.hop, :] * self.analysis_window().astype("f4")
+        """Every whole frame in `samples` (..., time) or (time, channels), windowed, with no padding."""
+        axis = 0 if self.channels > 1 else samples.ndim - 1
+        frames = np.lib.stride_tricks.sliding_window_view(samples, self.fft_size, axis)
+        return frames[*[slice(None)] * axis, :: self.hop] * self.analysis_window().astype("f4")
 
     def spectra(self, samples: np.ndarray) -> np.ndarray:
         return np.asarray(scipy.fft.rfft(self.frames(samples)))
@@ -100,7 +95,7 @@ class FloatFrameLoop:
 
     def __init__(self, framing: Framing, enhance: Enhancer) -> None:
         self._framing, self._enhance = framing, enhance
-        self._history = np.zeros(framing.history, np.float32)
+        self._history = framing.silence(framing.history)
         self._overlap = np.zeros(framing.overlap, np.float32)
 
     def __call__(self, samples: np.ndarray) -> np.ndarray:

@@ -27,6 +27,8 @@ def integer_formula(function: Function, node: Node, name: str, *operands: str) -
 
 def clamped(value: str, node: Node) -> str:
     """Write `value` held within the node's type and activation."""
+    if node.output.dtype == "int32":
+        return value
     low, high = code_range(node.output, node.activation)
     return f"clamp_16({value})" if (low, high) == CODE_LIMITS["int16"] else f"clamp({value}, {low}, {high})"
 
@@ -89,7 +91,11 @@ def _rounded_once(function: Function, node: Node, sums: str, fetch: Fetch, multi
 
 
 def _signs(node: Node) -> str:
-    return "RECTIFIED" if code_range(node.output, node.activation)[0] >= node.output.quant.zero_point else "SIGNED"
+    return (
+        "RECTIFIED"
+        if node.output.dtype != "int32" and code_range(node.output, node.activation)[0] >= node.output.quant.zero_point
+        else "SIGNED"
+    )
 
 
 def _rescaled(x: str, node: Node) -> str:

@@ -4,6 +4,7 @@ A name's Qn is the number of integer bits in a signed 32-bit value.
 """
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
@@ -103,3 +104,22 @@ def squashing_lines(op: str) -> tuple[np.ndarray, np.ndarray]:
     above, below = (2**9, 2**25 + 2**9 - 1) if is_sigmoid else (2**7 - 2**23, 2**23 + 2**7 - 1)
     lines = np.append(below - intercepts[::-1], above + intercepts), np.append(slopes[::-1], slopes)
     return lines[0].astype(np.int32), lines[1].astype(np.uint16)
+
+
+def interpolation_table(function: Callable[[np.ndarray], np.ndarray], scale: float, zero_point: int) -> np.ndarray:
+    """Make TFLM's 513 values of a function from 16 bits to a Q15 fraction, which it works out in single precision.
+
+    Each is moved by half of the error that a straight line to the next would have in the middle.
+    """
+
+    def rounded(values: np.ndarray) -> np.ndarray:
+        return np.trunc(values.astype(np.float64) + np.copysign(0.5, values)).astype(np.float32)
+
+    lowest, highest = np.float32(scale) * np.array([-32768 - zero_point, 32767 - zero_point], np.float32)
+    step, unit = (highest - lowest) / 512, np.float32(2 / 65535)
+    points, gain = lowest + np.arange(513, dtype=np.float32) * step, 65536 / (unit * 32767 - unit * -32768)
+    values, middles = (
+        function(x.astype(np.float64)).astype(np.float32) * gain for x in (points, points[:-1] + step / 2)
+    )
+    errors = rounded((values[1:] + rounded(values[:-1])) / 2) - rounded(middles)
+    return (rounded(values) - np.append(rounded(errors / 2), 0)).clip(-32768, 32767).astype(np.int16)

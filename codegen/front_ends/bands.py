@@ -3,7 +3,7 @@
 import numpy as np
 
 from ...audio.front_ends.bands import BandFrontEnd
-from ...graph.ir import Tensor
+from ...graph.ir import Graph
 from .constants import fixed
 from .features import IntegerFeatures
 
@@ -13,8 +13,8 @@ class IntegerBands(IntegerFeatures):
 
     template = "front_bands.c.j2"
 
-    def __init__(self, front_end: BandFrontEnd, inputs: list[Tensor], outputs: list[Tensor]) -> None:
-        super().__init__(front_end, inputs, outputs)
+    def __init__(self, front_end: BandFrontEnd, graph: Graph) -> None:
+        super().__init__(front_end, graph)
         gaps = np.diff(front_end.centres[front_end.kept_bins :])
         self.tables |= {
             "band_gaps": gaps.astype(np.int8),

@@ -1,11 +1,13 @@
 """The tables and constants of the integer front end. Its fixed-point formats are explained in frame_loop.c."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from ...audio.front_ends.kinds import StreamingFrontEnd
+from ..loops import MOST_LANES
 
 LEVEL_BITS = 19
 RATIO_BITS = 17
@@ -56,12 +58,17 @@ class IntegerFrontEnd:
 
     template: str
     has_level = has_noise = False
+    mask_lag = 0
+    controls: Sequence[tuple] = ()
+    side_outputs: Sequence[tuple] = ()
 
     def __init__(self, front_end: StreamingFrontEnd, has_fft: bool, synthesis_bits: int) -> None:
         self.description, self.most_boost, self.has_fft = front_end, MOST_BOOST, has_fft
         self.points = points = front_end.fft_size // 2
         # The first stage writes sixteen values at a time.
-        self.spare = 8 if points % 16 else 4
+        self.spare = max(-points % 16, MOST_LANES)
+        # Whether some loop ends part of the way through a vector.
+        self.is_ragged = any(each // 2 % MOST_LANES for each in (front_end.hop, front_end.fft_size, front_end.overlap))
         self.stages = fft_stages(points) if has_fft else []
         self.tables = {
             # Windows hold the even samples, then the odd ones. The inverse transform leaves the odd ones negated.
@@ -71,3 +78,5 @@ class IntegerFrontEnd:
         }
         if has_fft:
             self.tables["real_twiddles"] = _planes(-1j * np.exp(-1j * np.pi * np.arange(points // 2) / points), 30)
+        if self.is_ragged or points // 2 % MOST_LANES:
+            self.tables = {name: np.pad(each.ravel(), (0, MOST_LANES)) for name, each in self.tables.items()}

@@ -4,7 +4,7 @@ import numpy as np
 
 from ...audio.front_ends.features import FrontEnd
 from ...core.errors import InputError
-from ...graph.ir import CODE_LIMITS, Tensor
+from ...graph.ir import CODE_LIMITS, Graph
 from ..arithmetic.fixed_point import Multiplier
 from .constants import LEVEL_BITS, MOST_BOOST, RATIO_BITS, IntegerFrontEnd, fixed
 
@@ -14,8 +14,8 @@ class IntegerFeatures(IntegerFrontEnd):
 
     template, has_level = "front_features.c.j2", True
 
-    def __init__(self, front_end: FrontEnd, inputs: list[Tensor], outputs: list[Tensor]) -> None:
-        (features,), (mask,), count = inputs, outputs, front_end.feature_count
+    def __init__(self, front_end: FrontEnd, graph: Graph) -> None:
+        features, mask, count = graph.audio_inputs()[0], graph.stage_outputs[0], front_end.feature_count
         if "float32" in (features.dtype, mask.dtype):
             raise InputError("the front end needs its features and its mask as integers")
         if features.size != count or mask.size != count:

@@ -5,21 +5,21 @@ from typing import Any
 
 from ...audio.front_ends.kinds import StreamingFrontEnd
 from ...core.errors import InputError
-from ...graph.ir import Tensor
+from ...graph.ir import Graph
 from .bands import IntegerBands
 from .constants import IntegerFrontEnd
 from .features import IntegerFeatures
 from .plain import IntegerPlain
 
-KINDS: dict[str, Callable[[Any, list[Tensor], list[Tensor]], IntegerFrontEnd]] = {
+KINDS: dict[str, Callable[[Any, Graph], IntegerFrontEnd]] = {
     "features": IntegerFeatures,
     "bands": IntegerBands,
     "plain": IntegerPlain,
 }
 
 
-def integer_front_end(front_end: StreamingFrontEnd, inputs: list[Tensor], outputs: list[Tensor]) -> IntegerFrontEnd:
+def integer_front_end(front_end: StreamingFrontEnd, graph: Graph) -> IntegerFrontEnd:
     """Work out a front end's constants for the network's ports."""
-    if not len(inputs) == len(outputs) == front_end.stages:
-        raise InputError("with a front end, each stage has one input and one output besides its state")
-    return KINDS[front_end.kind](front_end, inputs, outputs)
+    if len(graph.stage_outputs) != front_end.stages or not all(map(graph.audio_inputs, range(front_end.stages))):
+        raise InputError("with a front end, each stage has an input and an output for its audio")
+    return KINDS[front_end.kind](front_end, graph)

@@ -29,5 +29,7 @@ def write_matmul(function: Function, layer: Layer) -> None:
                 code.line(f"sums[i] = centred_product({a}, {left.zero}, {b}, {right.zero}, {depth});")
         code.line(f"clear_spare_lanes(sums, {batch.size});")
         sums = "load_i32(sums + i)"
+        if (bias := node.attributes.get("bias")) is not None and bias.any():
+            sums = f"add({sums}, load_i32({total(function.constant('bias', bias), batch.first, 'i')}))"
         for at in lanes(function, batch):
             finish(function, layer, row, at, clamped(sums, node) if is_wide else requantized(sums, gain, node))

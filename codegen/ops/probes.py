@@ -1,11 +1,8 @@
 """The probes: a small matrix over the chosen gates, then an average over time."""
 
-from collections import Counter
-
 import numpy as np
 
-from ...graph.gating.probes import Probes
-from ..c_text import identifier, round_up
+from ..c_text import round_up
 from ..context import Function
 from ..loops import MOST_LANES, Batch, lanes
 from ..plan.fusion import Layer
@@ -43,13 +40,3 @@ def write_probes(function: Function, layer: Layer) -> None:
         code.line(f"lanes after = add(before, sub(sum, before) >> load_i32({halvings} + i));")
         code.line(f"store_i32({state} + i, after);")
         code.line(f"store_i32({values} + i, add(after, load_i32({means} + i)));")
-
-
-def constant_names(probes: Probes) -> list[str]:
-    """Name the probes' outputs. For the C enum. Labels come from users' folders, so two may spell alike."""
-    seen, names = Counter(["COUNT", "ONE"]), list[str]()
-    for output in probes.outputs:
-        name = identifier(output.name).upper()
-        seen[name] += 1
-        names.append(name if seen[name] == 1 else f"{name}__{seen[name]}")
-    return names

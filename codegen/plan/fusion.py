@@ -48,7 +48,10 @@ def fuse(graph: Graph) -> list[Layer]:
                 layers[host].renamed[tensor] = source
             else:
                 leaving.add(source)
-    leaving.update(origin.get(tensor, tensor) for tensor in graph.outputs)
+    leaving.update(
+        origin.get(tensor, tensor)
+        for tensor in (*graph.outputs, *(new for past, new in graph.states if new is not past))
+    )
     for layer in layers:
         layer.stored = [node.output for node in layer.nodes if node.output in leaving]
     return layers

@@ -26,7 +26,8 @@ class DelayLine(NamedTuple):
 
 def find_delay_lines(graph: Graph) -> dict[str, DelayLine]:
     """Find the states that only pass values along. By the name of the first state's input."""
-    return {line.states[0].input.name: line for line in (*_sliding_windows(graph), *_chains(graph))}
+    lines = (*_sliding_windows(graph), *_chains(graph))
+    return {line.states[0].input.name: line for line in lines if all(past.start is None for past, _ in line.states)}
 
 
 def _chains(graph: Graph) -> Iterator[DelayLine]:

@@ -3,8 +3,6 @@
 import math
 from collections.abc import Callable
 
-import numpy as np
-
 from ...graph.building.arithmetic import leak
 from ...graph.building.builder import Places
 from .operator import OnnxOperator
@@ -22,8 +20,8 @@ def _exceeds(op: OnnxOperator, first: int, second: int) -> Places:
     return op.apply("step", op.input(first) if is_zero else op.apply("sub", op.input(first), op.input(second)))
 
 
-def _leak_slopes(op: OnnxOperator) -> np.ndarray | None:
-    """Those of a PReLU that is spelt as where(x > 0, x, slope * x), or as its mirror."""
+def _as_leak(op: OnnxOperator) -> Places | None:
+    """A PReLU that is spelt as where(x > 0, x, slope * x), or as its mirror."""
     test = op.maker(0)
     if (
         test is None
@@ -33,18 +31,15 @@ def _leak_slopes(op: OnnxOperator) -> np.ndarray | None:
     ):
         return None
     kept, leaked = (1, 2) if test.kind.startswith("Greater") else (2, 1)
-    x, product = test.operands[0], op.maker(leaked)
-    if op.operands[kept] is not x or product is None or product.kind != "Mul":
+    x, product = test.operand(0).name, op.maker(leaked)
+    if op.operand(kept).name != x or product is None or product.kind != "Mul":
         return None
-    sides = [side for side in (0, 1) if product.operands[side] is x and product.is_constant(1 - side)]
-    return product.constant(1 - sides[0]) if sides else None
+    sides = [side for side in (0, 1) if product.operand(side).name == x and product.is_constant(1 - side)]
+    return leak(op.builder, op.input(kept), product.constant(1 - sides[0])) if sides else None
 
 
 def _where(op: OnnxOperator) -> Places:
-    test, slopes = op.maker(0), _leak_slopes(op)
-    if test is not None and slopes is not None:
-        return leak(op.builder, test.input(), slopes)
-    return op.apply("select", *map(op.input, range(3)))
+    return op.apply("select", *map(op.input, range(3))) if (leaked := _as_leak(op)) is None else leaked
 
 
 def _arctangent(op: OnnxOperator) -> Places:
@@ -69,6 +64,8 @@ CHOICES: dict[str, Callable[[OnnxOperator], Places]] = {
     "Not": lambda op: _not(op, op.input()),
     "And": lambda op: op.apply("minimum", op.input(), op.input(1)),
     "Or": lambda op: op.apply("maximum", op.input(), op.input(1)),
+    "Xor": lambda op: op.apply("abs", op.apply("sub", op.input(), op.input(1))),
+    **dict.fromkeys(("Cast", "CastLike"), lambda op: op.apply("step", op.apply("abs", op.input()))),
     "Where": _where,
     "Sign": lambda op: _sign(op, op.input()),
     "Atan": _arctangent,

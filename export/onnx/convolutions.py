@@ -1,13 +1,13 @@
-"""Lowers ONNX's convolutions, in one or two dimensions, to those that TFLite can express."""
+"""Lowers ONNX's convolutions, to those that TFLite can express."""
 
 import copy
 from collections.abc import Sequence
 
 import numpy as np
 
+from ...graph.building.arithmetic import dense, matrix_product
 from ...graph.building.builder import ZERO, Builder, Places
 from ..tflite.schema import Pair, same_padding
-from ..unsupported import expect
 from .operator import OnnxOperator
 
 NO_PADDING = ((0, 0), (0, 0))
@@ -23,7 +23,6 @@ class _Layer:
     def __init__(self, op: OnnxOperator) -> None:
         x, weights = op.input(), op.constant(1)
         self.rank, self.groups = x.ndim - 2, op.get("group", 1)
-        expect(self.rank in (1, 2), "it must have one or two dimensions")
         if self.rank == 1:
             x, weights = x[..., None], weights[..., None]
         self.is_turned = self.rank == 2 and x.shape[3] <= FEW_FRAMES and 2 * x.shape[3] < x.shape[2]
@@ -35,7 +34,7 @@ class _Layer:
         self.image, self.weights = np.moveaxis(x, 1, -1), np.moveaxis(weights, 1, -1)
         self.bias = op.constant(2) if op.has(2) else np.zeros(len(weights))
         self.stride, self.dilation = (self.per_axis(op.get(name), 1) for name in ("strides", "dilations"))
-        pads = op.get("pads", [0] * 2 * self.rank)
+        pads = stated_pads(op)
         self.padding: list[Pair] = list(zip(*(self.per_axis(pads[at:], 0) for at in (0, self.rank)), strict=True))
         self.extent = [(taps - 1) * gap + 1 for taps, gap in zip(self.weights.shape[1:3], self.dilation, strict=True)]
 
@@ -79,17 +78,76 @@ class _Layer:
         return np.moveaxis(result[:, :, 0] if self.rank == 1 else result, -1, 1)
 
 
+def stated_pads(op: OnnxOperator) -> list[int]:
+    """Give a convolution's or a pool's pads as ONNX lists them, also where it leaves them to be worked out."""
+    sizes, auto_pad = np.array(op.sample(0).shape[2:]), op.get("auto_pad", b"")
+    if not (auto_pad.startswith(b"SAME") or op.get("output_shape")):
+        return list(op.get("pads", [0, 0] * len(sizes)))
+    stride, gap, taps = _geometry(op)
+    extent, results = (taps - 1) * gap + 1, np.array(op.result_shape[2:])
+    if op.kind == "ConvTranspose":
+        total = (sizes - 1) * stride + extent + op.get("output_padding", 0) - results
+    else:
+        total = np.maximum((results - 1) * stride + extent - sizes, 0)
+    before = np.maximum(total // 2 if auto_pad == b"SAME_UPPER" else total - total // 2, 0)
+    return [*before.tolist(), *(total - before).tolist()]
+
+
+def _geometry(op: OnnxOperator) -> list[np.ndarray]:
+    """The strides, the dilations and the kernel's shape."""
+    ones = [1] * (op.sample(0).ndim - 2)
+    return [
+        *(np.array(op.get(name, ones)) for name in ("strides", "dilations")),
+        np.array(op.get("kernel_shape") or op.sample(1).shape[2:]),
+    ]
+
+
 def lower_conv(op: OnnxOperator) -> Places:
     """Lower a Conv node."""
-    layer, auto_pad = _Layer(op), op.get("auto_pad", b"")
-    if auto_pad.startswith(b"SAME"):
-        layer.padding = [(b, a) if auto_pad == b"SAME_LOWER" else (a, b) for a, b in layer.same_padding]
+    if not _is_usual(op):
+        return _as_product(op, op.input(), op.input(1), np.reshape(stated_pads(op), (2, -1)).T, _geometry(op)[0])
+    layer = _Layer(op)
     return layer.channels_first(_convolve(op.builder, layer))
+
+
+def _is_usual(op: OnnxOperator) -> bool:
+    return op.computed == [0] and op.sample(0).ndim in (3, 4)
+
+
+def _as_product(op: OnnxOperator, x: Places, weights: Places, padding: np.ndarray, stride: np.ndarray) -> Places:
+    """With computed weights, or in three dimensions: each window's values times a matrix."""
+    builder, (_, gap, taps), axes, groups = op.builder, _geometry(op), tuple(range(2, x.ndim)), op.get("group", 1)
+    x = np.pad(x, [(0, 0), (0, 0), *np.maximum(padding, 0)], constant_values=ZERO)
+    x = x[..., *(slice(max(-before, 0), min(after, 0) or None) for before, after in padding)]
+    windows = np.lib.stride_tricks.sliding_window_view(x, tuple((taps - 1) * gap + 1), axes)
+    windows = windows[..., *(slice(None, None, each) for each in (*stride, *gap))]
+    rows = np.moveaxis(windows, 1, len(axes) + 1).reshape(-1, groups, weights[0].size).swapaxes(0, 1)
+    matrices = weights.reshape(groups, -1, weights[0].size)
+    if builder.is_constant(weights):
+        products = np.stack(
+            [dense(builder, own, builder.tensor(each).values) for own, each in zip(rows, matrices, strict=True)]
+        )
+    else:
+        products = matrix_product(builder, rows, matrices.swapaxes(1, 2))
+    result = products.swapaxes(0, 1).reshape(len(x), *op.result_shape[2:], -1)
+    return np.moveaxis(op.apply("add", result, op.input(2)) if op.has(2) else result, -1, 1)
+
+
+def _transposed_as_product(op: OnnxOperator) -> Places:
+    (stride, gap, taps), x, weights = _geometry(op), op.input(), op.input(1)
+    spread = np.full((*x.shape[:2], *((np.array(x.shape[2:]) - 1) * stride + 1)), ZERO)
+    spread[..., *(slice(None, None, each) for each in stride)] = x
+    grouped = weights.reshape(op.get("group", 1), -1, *weights.shape[1:]).swapaxes(1, 2)
+    flipped = np.flip(grouped.reshape(-1, *grouped.shape[2:]), tuple(range(2, x.ndim)))
+    padding = (taps - 1) * gap - np.reshape(stated_pads(op), (2, -1))
+    padding[1] += op.get("output_padding", 0)
+    return _as_product(op, spread, flipped, padding.T, np.ones_like(stride))
 
 
 def lower_transposed_conv(op: OnnxOperator) -> Places:
     """Lower a ConvTranspose node."""
-    expect(not op.get("output_shape") and not op.get("auto_pad", b"").startswith(b"SAME"), "it must state its pads")
+    if not _is_usual(op):
+        return _transposed_as_product(op)
     layer = _Layer(op)
     extra = layer.per_axis(op.get("output_padding"), 0)
     height = layer.image.shape[1] - 1 + layer.extent[0] + extra[0]

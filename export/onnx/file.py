@@ -9,13 +9,14 @@ from typing import Any
 import numpy as np
 import onnx
 import onnx.inliner
+import onnx.version_converter
 import onnxruntime
 from google.protobuf.message import DecodeError
 from onnx import helper
 from onnxruntime.capi import _pybind_state as runtime_errors
 
-from ...core.errors import InputError, some_of
-from ...core.limits import MOST_MODEL_BYTES, MOST_NODES, MOST_TENSOR_VALUES
+from ...core.errors import InputError
+from ...core.limits import MOST_MODEL_BYTES, MOST_NODES
 from ..tflite.runtime import Feed
 from ..variant import METADATA_KEY
 
@@ -35,7 +36,9 @@ class OnnxCall:
 
     def __call__(self, feed: Feed) -> Feed:
         with self._failures():
-            results: list[Any] = list(self._session.run(None, feed))
+            results: list[Any] = list(
+                self._session.run(None, {each.name: feed[each.name] for each in self._session.get_inputs()})
+            )
         return {port.name: each for port, each in zip(self._session.get_outputs(), results, strict=True)}
 
     @contextmanager
@@ -72,8 +75,6 @@ def load_onnx(path: Path) -> onnx.ModelProto:
         raise InputError(f"{path} is not a whole ONNX file")
     if any(entry.key == METADATA_KEY for entry in model.metadata_props):
         raise InputError(f"{path} was written by Stapes; name its output folder, or the .tflite file of that width")
-    if opset_of(model) < OLDEST_OPSET:
-        raise InputError(f"{path} has opset {opset_of(model)}; export it with opset {OLDEST_OPSET} or later")
     weights = sum(math.prod(each.dims) for each in model.graph.initializer)
     if 4 * weights > MOST_MODEL_BYTES or len(model.graph.node) > MOST_NODES:
         raise too_large
@@ -81,12 +82,13 @@ def load_onnx(path: Path) -> onnx.ModelProto:
         onnx.load_external_data_for_model(model, str(path.parent))
     except (onnx.checker.ValidationError, OSError, ValueError) as error:
         raise InputError(f"cannot read the external data of {path}: {error}") from error
-    ports = (*_inputs(model), *model.graph.output)
-    if others := [port.name for port in ports if port.type.tensor_type.elem_type != onnx.TensorProto.FLOAT]:
-        raise InputError(f"{path} has ports that are not float32: {some_of(others)}")
-    for name, shape in input_shapes(model).items():
-        if math.prod(shape) > MOST_TENSOR_VALUES:
-            raise InputError(f"{path}: {name!r} has the shape {list(shape)}; the limit is {MOST_TENSOR_VALUES} values")
+    if opset_of(model) < OLDEST_OPSET:
+        try:
+            model = onnx.version_converter.convert_version(model, OLDEST_OPSET)
+        except (RuntimeError, onnx.version_converter.ConvertError, onnx.shape_inference.InferenceError) as error:
+            raise InputError(
+                f"{path} has opset {opset_of(model)}; export it with opset {OLDEST_OPSET} or later"
+            ) from error
     return onnx.inliner.inline_local_functions(model) if model.functions else model
 
 
@@ -98,7 +100,8 @@ def opset_of(model: onnx.ModelProto) -> int:
 def input_shapes(model: onnx.ModelProto) -> dict[str, tuple[int, ...]]:
     """Fix the shapes of a model's inputs. An open axis is a batch or time, and a step takes one of each."""
     return {
-        port.name: tuple(max(axis.dim_value, 1) for axis in port.type.tensor_type.shape.dim) for port in _inputs(model)
+        port.name: tuple(max(axis.dim_value, 1) for axis in port.type.tensor_type.shape.dim)
+        for port in inputs_of(model)
     }
 
 
@@ -110,24 +113,11 @@ def sample_feed(model: onnx.ModelProto) -> Feed:
 
 def run_node(model: onnx.ModelProto, node: onnx.NodeProto, feed: Mapping[str, np.ndarray]) -> list[Any]:
     """Compute the results of `node`'s named outputs. It may raise one of `RUNTIME_ERRORS`."""
-    return list(open_session(_alone(model, node, feed), is_optimised=False).run(None, dict(feed)))
+    return list(open_session(alone(model, node, feed), is_optimised=False).run(None, dict(feed)))
 
 
-def spelt_out(model: onnx.ModelProto, node: onnx.NodeProto, feed: Mapping[str, np.ndarray]) -> onnx.GraphProto | None:
-    """ONNX defines many operators by simpler ones, such as Gelu, Attention and RMSNormalization."""
-    if node.domain or not onnx.defs.has(node.op_type):
-        return None
-    schema: Any = onnx.defs.get_schema(node.op_type, opset_of(model))
-    if not (schema.has_function or schema.has_context_dependent_function):
-        return None
-    alone = _alone(model, node, feed)
-    graph = onnx.inliner.inline_selected_functions(alone, [("", node.op_type)], inline_schema_functions=True).graph
-    for each in graph.node:
-        each.name = node.name or node.output[0]
-    return None if any(each.op_type == node.op_type for each in graph.node) else graph
-
-
-def _alone(model: onnx.ModelProto, node: onnx.NodeProto, feed: Mapping[str, np.ndarray]) -> onnx.ModelProto:
+def alone(model: onnx.ModelProto, node: onnx.NodeProto, feed: Mapping[str, np.ndarray]) -> onnx.ModelProto:
+    """Make a model of one node."""
     inputs = [
         helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(value.dtype), value.shape)
         for name, value in feed.items()
@@ -140,7 +130,7 @@ def _alone(model: onnx.ModelProto, node: onnx.NodeProto, feed: Mapping[str, np.n
     )
 
 
-def _inputs(model: onnx.ModelProto) -> list[onnx.ValueInfoProto]:
-    """Older exporters list the weights among the inputs."""
+def inputs_of(model: onnx.ModelProto) -> list[onnx.ValueInfoProto]:
+    """List the inputs, without the weights that older exporters put among them."""
     weights = {each.name for each in model.graph.initializer}
     return [port for port in model.graph.input if port.name not in weights]

@@ -17,6 +17,7 @@ class Value(NamedTuple):
     sample: Any
     places: Places | None = None
     maker: OnnxOperator | None = None
+    name: str = ""
 
 
 @dataclass(frozen=True)
@@ -32,26 +33,31 @@ class OnnxOperator:
     stated_type: str | None = None
     """For a Clip that stands for a rounding, the type that it rounded to."""
 
+    @property
+    def computed(self) -> list[int]:
+        """The numbers of the operands that depend on an input."""
+        return [at for at, each in enumerate(self.operands) if each and each.places is not None]
+
     def has(self, index: int) -> bool:
         return index < len(self.operands) and self.operands[index] is not None
 
     def is_constant(self, index: int) -> bool:
-        return self._operand(index).places is None
+        return self.operand(index).places is None
 
     def maker(self, index: int) -> OnnxOperator | None:
-        return self._operand(index).maker
+        return self.operand(index).maker
 
     def sample(self, index: int) -> Any:
-        return self._operand(index).sample
+        return self.operand(index).sample
 
     def input(self, index: int = 0) -> Places:
-        value = self._operand(index)
+        value = self.operand(index)
         return self.builder.constant(value.sample) if value.places is None else value.places
 
     def constant(self, index: int) -> np.ndarray:
         if not self.is_constant(index):
             raise UnsupportedError(f"input {index} must be a constant")
-        return self._operand(index).sample
+        return self.operand(index).sample
 
     def get(self, attribute: str, default: Any = None) -> Any:
         return self.attributes.get(attribute, default)
@@ -67,7 +73,7 @@ class OnnxOperator:
             result = self.apply("add", self.apply("mul", square, result), term)
         return self.apply("mul", x, result)
 
-    def _operand(self, index: int) -> Value:
+    def operand(self, index: int) -> Value:
         if (value := self.operands[index] if self.has(index) else None) is None:
             raise UnsupportedError(f"input {index} is missing")
         return value

@@ -1,99 +1,132 @@
 """A user's ONNX model, with ONNX Runtime as its reference."""
 
-from collections import Counter
-from collections.abc import Collection
-from functools import cached_property
+import functools
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import numpy as np
 import onnx
-from onnx import numpy_helper
+from onnx import helper, numpy_helper
 
 from ...core.errors import InputError
-from ...graph.ir import Graph, State
-from ...graph.pairing import name_words
-from ..original import Original, Ports, streamed_in_blocks
+from ...graph.ir import Shape
+from ..original import Call, Frame, Original, Step
 from ..tflite.runtime import Feed
+from ..wiring import Told, spread_over
 from .file import OnnxCall, input_shapes, sample_feed
+from .inputs import as_told, copied, lengths_of, with_defaults_as_starts, with_lengths
 from .qdq import with_ranges_for_rounding
-from .reader import read_onnx
-from .streaming import Stream, as_stream
+from .reader import MOVES, read_clip, read_onnx
+from .time.finding import Timing, clip_feed, shortest_reading, with_timing
+
+LEAST_TRANSFORM = 16
 
 
 class OnnxOriginal(Original):
-    """`stated` are the inputs that the user has named as states."""
+    """A model as its file holds it, and what the user says of its ports. A `timing` spares the search."""
 
-    def __init__(self, model: onnx.ModelProto, origin: str = "the model", stated: Collection[str] = ()) -> None:
-        super().__init__(origin, model.SerializeToString())
-        self._model, self._stated = model, stated
+    def __init__(
+        self, model: onnx.ModelProto, origin: str = "the model", told: Told | None = None, timing: Timing | None = None
+    ) -> None:
+        super().__init__(origin)
+        self.metadata = {entry.key: entry.value for entry in model.metadata_props}
+        self._given, self._told, self._timed = model, told or Told(), functools.cache(self._with_timing)
+        self._timing = timing
 
-    def graph(self) -> Graph:
-        graph = read_onnx(self._stream.step, self.origin, self._unrounded[1])
-        inputs, outputs = ({port.name: port for port in ports} for ports in (graph.inputs, graph.outputs))
-        graph.states = [State(inputs[past], outputs[new]) for past, new in self._stream.states.items()]
-        return graph
+    def identity(self, frame: Frame | None) -> bytes:
+        return self._given.SerializeToString()
 
-    def call(self, feed: Feed) -> Feed:
-        return self._step(feed)
+    def step(self, frame: Frame | None) -> Step:
+        (model, timing), (_, roundings, starts) = self._timed(frame), self._settled
+        names = tuple(port.name for port in self._given.graph.input)
+        with self._hint_at_open_axes(model, frame):
+            if timing is None:
+                return Step(read_onnx(model, self.origin, roundings), starts, inputs=names)
 
-    def starts(self) -> Feed:
-        return self._with_state_ports[1] | self._stream.starts
+            def read(frames: int) -> tuple[Step, bool]:
+                feed = self._first_feed(model) | clip_feed(model, timing, frames)
+                return read_clip(model, feed, timing.axes, frames, self.origin, roundings)
 
-    def has_open_time_axis(self) -> bool:
-        return bool(self._stream.time_axes)
+            step, is_its_own_step = shortest_reading(read, timing.frames, self.origin)
+        assert step.clip is not None
+        if is_its_own_step and not timing.frames and len(timing.axes) < len(input_shapes(model)):
+            shapes = {name: list(values.shape) for name, values in clip_feed(model, timing, 1).items()}
+            graph = read_onnx(with_lengths(model, shapes), self.origin, roundings)
+            return Step(graph, starts, frame and step.clip, names)
+        return step._replace(clip=step.clip._replace(length=timing.frames), inputs=names)
 
-    def stream(self, ports: Ports, first: Feed, frames: np.ndarray) -> np.ndarray:
-        if ports.source not in self._stream.time_axes:
-            return super().stream(ports, first, frames)
-        own = ports._replace(
-            states={past: new for past, new in ports.states.items() if past not in self._stream.states}
+    def new_call(self, frame: Frame | None) -> Call:
+        model = self._timed(frame)[0]
+        call, first = OnnxCall(model, self.origin), self._first_feed(model)
+        return lambda feed: call(first | feed)
+
+    def port_shapes(self) -> tuple[list[Shape], list[Shape]]:
+        model = self._settled[0]
+        outputs = [
+            tuple(max(axis.dim_value, 1) for axis in port.type.tensor_type.shape.dim) for port in model.graph.output
+        ]
+        return list(input_shapes(model).values()), outputs
+
+    def own_hop(self) -> int | None:
+        model = self._settled[0]
+        constants = {each.name: each for each in model.graph.initializer}
+        constants |= {node.output[0]: node.attribute[0].t for node in model.graph.node if node.op_type == "Constant"}
+        name, lengths = next(iter(lengths_of(model).items()), ("", []))
+        samples = lengths[-1] if lengths and np.prod(input_shapes(model)[name][:-1]) == 1 else None
+        for node in model.graph.node if samples else ():
+            weights = constants.get(node.input[1]) if len(node.input) > 1 else None
+            if node.op_type == "STFT" and weights:
+                return numpy_helper.to_array(weights).item()
+            stride = max(next((each.ints for each in node.attribute if each.name == "strides"), [1]))
+            if node.op_type == "Conv" and weights and np.prod(weights.dims[2:]) >= LEAST_TRANSFORM and stride > 1:
+                return stride
+        return samples if isinstance(samples, int) else None
+
+    def has_transform(self) -> bool:
+        return any(each.name == "inverse" and each.i for node in self._given.graph.node for each in node.attribute)
+
+    @functools.cached_property
+    def _settled(self) -> tuple[onnx.ModelProto, dict[str, str], Feed]:
+        told = self._told
+        model, roundings = with_ranges_for_rounding(as_told(self._given, told, self.origin), self.origin)
+        model, starts = with_defaults_as_starts(model, {*told.states, *told.starts, *told.control_names}, self.origin)
+        return model, roundings, starts
+
+    def _with_timing(self, frame: Frame | None) -> tuple[onnx.ModelProto, Timing | None]:
+        model, timing = (
+            (self._settled[0], self._timing) if self._timing else with_timing(self._settled[0], frame, self.origin)
         )
-        whole = OnnxCall(self._with_state_ports[0], self.origin)
-        return streamed_in_blocks(whole, own, first, frames, self._stream.time_axes[ports.source], len(frames))
+        return _after_silence(model, timing) if timing and frame and frame.is_hop else model, timing
 
-    @cached_property
-    def _unrounded(self) -> tuple[onnx.ModelProto, dict[str, str]]:
-        return with_ranges_for_rounding(self._model, self.origin)
+    def _first_feed(self, model: onnx.ModelProto) -> Feed:
+        given = (
+            self._settled[2]
+            | dict(self._told.starts)
+            | {each.name: np.array(each.value) for each in self._told.controls}
+        )
+        return {
+            name: spread_over(given.get(name, np.zeros(1)), sample.shape, name, self.origin).astype(np.float32)
+            for name, sample in sample_feed(model).items()
+        }
 
-    @cached_property
-    def _with_state_ports(self) -> tuple[onnx.ModelProto, Feed]:
-        return _with_defaults_as_starts(self._unrounded[0], self._stated, self.origin)
+    @contextmanager
+    def _hint_at_open_axes(self, model: onnx.ModelProto, frame: Frame | None) -> Iterator[None]:
+        try:
+            yield
+        except InputError as error:
+            unknown = [
+                name for name, own in lengths_of(model).items() if any(isinstance(each, str) for each in own[1:])
+            ]
+            if frame or not unknown:
+                raise
+            raise InputError(f"{error}. If {unknown[0]!r} has a fixed length, give it with --shape") from error
 
-    @cached_property
-    def _stream(self) -> Stream:
-        return as_stream(self._with_state_ports[0], self.origin)
 
-    @cached_property
-    def _step(self) -> OnnxCall:
-        return OnnxCall(self._stream.step, self.origin)
-
-
-def _with_defaults_as_starts(
-    model: onnx.ModelProto, stated: Collection[str], origin: str
-) -> tuple[onnx.ModelProto, Feed]:
-    """An input with a default is a state if an output is left over for it. Otherwise it is a weight."""
-    ports = {port.name for port in model.graph.input}
-    defaults = {each.name: each for each in model.graph.initializer if each.name in ports}
-    if not defaults:
-        return model, {}
-    try:
-        results = OnnxCall(model, origin)(sample_feed(model))
-    except InputError:
-        # The reader names the node.
-        return model, {}
-    spare = Counter(each.shape for each in results.values()) - Counter(input_shapes(model).values())
-    namesakes = {(name_words(name), values.size) for name, values in results.items()}
-    # Older exporters list every weight among the inputs, and a bias may have a side result's shape.
-    lists_weights = len(defaults) == len(model.graph.initializer)
-    starts = {}
-    for name, default in defaults.items():
-        values = numpy_helper.to_array(default)
-        is_namesake = (name_words(name), values.size) in namesakes and any(map(str.isalpha, name_words(name)))
-        if values.dtype == np.float32 and (
-            name in stated or is_namesake or (values.shape in spare and not lists_weights)
-        ):
-            starts[name] = values
-    result = onnx.ModelProto()
-    result.CopyFrom(model)
-    for name in starts:
-        result.graph.initializer.remove(defaults[name])
-    return result, starts
+def _after_silence(model: onnx.ModelProto, timing: Timing) -> onnx.ModelProto:
+    """A centred transform mirrors the clip's opening. Before a stream there is silence."""
+    result, audio = copied(model), set(timing.axes)
+    for node in (node for node in result.graph.node if node.op_type in MOVES and not audio.isdisjoint(node.input[:1])):
+        audio.update(node.output)
+        for mode in (each for each in node.attribute if node.op_type == "Pad" and each.name == "mode"):
+            mode.CopyFrom(helper.make_attribute("mode", "constant"))
+    return result

@@ -9,18 +9,21 @@ from ...graph.ir import CODE_LIMITS, Node, Tensor
 from ...graph.ops import LARGEST_SUM, OPS, WEIGHT_CHANNEL_AXIS
 from ..unsupported import expect
 
+INTEGER_TYPES = (*CODE_LIMITS, "int32")
+"""The last is for ports alone."""
+
 
 def is_usable(tensor: Tensor) -> bool:
     """Tell whether the C can hold this activation."""
-    if tensor.dtype in CODE_LIMITS and not (_has_sound_scales(tensor) and len(tensor.quant.scales) == 1):
+    if tensor.dtype in INTEGER_TYPES and not (_has_sound_scales(tensor) and len(tensor.quant.scales) == 1):
         return False
-    return tensor.dtype in ("float32", *CODE_LIMITS) and 0 < tensor.size <= MOST_TENSOR_VALUES
+    return tensor.dtype in ("float32", *INTEGER_TYPES) and 0 < tensor.size <= MOST_TENSOR_VALUES
 
 
 def _has_sound_scales(tensor: Tensor) -> bool:
     if tensor.quantization is None:
         return False
-    scales, (lowest, highest) = tensor.quant.scales, CODE_LIMITS["int8"] if tensor.dtype == "int8" else (0, 0)
+    scales, (lowest, highest) = tensor.quant.scales, CODE_LIMITS.get(tensor.dtype, CODE_LIMITS["int16"])
     return bool(((scales >= 0) & (scales < 1e12)).all() and scales.max() > 1e-18) and lowest <= tensor.zero <= highest
 
 
@@ -35,15 +38,27 @@ def check_node(node: Node, known: set[Tensor], is_quantized: bool) -> None:
         expect(tensor in known or tensor.data is not None, f"it reads {tensor.name!r}, which nothing has computed")
         expect(tensor.dtype != "int8" or _has_sound_scales(tensor), f"{tensor.name!r} has no usable scale")
     for position, tensor in enumerate(
-        [output, *node.inputs[: 1 if node.op in (*WEIGHT_CHANNEL_AXIS, "lstm") else None]]
+        [output, *node.inputs[: 1 if node.op in (*WEIGHT_CHANNEL_AXIS, "lstm", "svdf") else None]]
     ):
         is_slope = (node.op, position, output.dtype) == ("prelu", 2, "int16")
         dtype = "int8" if is_slope else source.dtype
-        expect(tensor.dtype == dtype or node.op == "requantize", f"{tensor.name!r} is {tensor.dtype}, not {dtype}")
+        is_converted = node.op == "requantize" or (node.op, dtype, tensor.dtype) == ("softmax", "int8", "int16")
+        is_carried = is_converted or node.op == "reshape"
+        expect(
+            is_carried or tensor.dtype != "int16" or not tensor.zero, f"{tensor.name!r} is int16 with no usable scale"
+        )
+        expect(
+            is_carried or tensor.dtype != "int32", f"{tensor.name!r} is int32, which only a QUANTIZE at a port can be"
+        )
+        expect(tensor.dtype == dtype or is_converted, f"{tensor.name!r} is {tensor.dtype}, not {dtype}")
         expect(is_usable(tensor), f"{tensor.name!r} is empty or too large, or is {tensor.dtype} with no usable scale")
     expect(node.op != "requantize" or source.quantization or output.quantization, "it converts nothing")
-    if is_quantized:
-        expect(source.dtype in OPS[node.op].precisions, f"it is not supported in {source.dtype}")
+    expect({source.dtype, output.dtype} != {"float32", "int32"}, "it is not supported between float32 and int32")
+    if is_quantized and source.dtype != "int32":
+        expect(
+            source.dtype in (*OPS[node.op].precisions, *OPS[node.op].read_precisions),
+            f"it is not supported in {source.dtype}",
+        )
     if source.dtype == "int16":
         _check_16_bits(node)
 

@@ -1,5 +1,6 @@
 """Lowers TFLite's computing operators, and checks the shapes that the generated C will trust."""
 
+import functools
 import math
 from collections.abc import Callable
 from dataclasses import replace
@@ -8,7 +9,9 @@ from typing import Any
 import numpy as np
 
 from ...core.limits import MOST_KERNEL_TAPS
-from ...graph.ir import State, Tensor
+from ...graph.building.arithmetic import pointwise, power, reduce
+from ...graph.building.builder import Builder, Places
+from ...graph.ir import Tensor
 from ...graph.ops import REDUCING_OPS
 from ..unsupported import expect
 from .choices import is_integer_step
@@ -29,10 +32,10 @@ UNARY_OPS = {
     **{name: name.lower() for name in ("SQRT", "EXP", "LOG", "SIN", "COS")},
 }
 BINARY_OPS = ("ADD", "SUB", "MUL", "DIV", "MAXIMUM", "MINIMUM", "PRELU", "SQUARED_DIFFERENCE")
-LSTM_WEIGHTS, LSTM_BIASES, LSTM_STATE = range(1, 9), range(12, 16), (18, 19)
 
 
-def _weights(op: Operator, index: int, rank: int, channel_axis: int = 0) -> Tensor:
+def weights_of(op: Operator, index: int, rank: int, channel_axis: int = 0) -> Tensor:
+    """Check an operator's constant weights, and give them."""
     weights, dtype = op.constant(index), "float32" if op.output.dtype == "float32" else "int8"
     expect(len(weights.shape) == rank and weights.dtype == dtype, f"its weights must be {dtype} of rank {rank}")
     if quantization := weights.quantization:
@@ -44,7 +47,8 @@ def _weights(op: Operator, index: int, rank: int, channel_axis: int = 0) -> Tens
     return weights
 
 
-def _bias(op: Operator, index: int, channels: int) -> Tensor:
+def bias_of(op: Operator, index: int, channels: int) -> Tensor:
+    """Check an operator's bias, and give it. One that is left out is zero."""
     dtypes = {"float32": ["float32"], "int16": ["int64"]}.get(op.output.dtype, ["int32"])
     if op.output.dtype == "int16" and op.kind in ("FULLY_CONNECTED", "CONV_2D"):
         dtypes.insert(int(getattr(op.options, "quantizedBiasType", 0) != schema.TensorType.INT32), "int32")
@@ -56,14 +60,28 @@ def _bias(op: Operator, index: int, channels: int) -> Tensor:
 
 
 def _dense(op: Operator) -> Tensor:
-    source, weights = op.input(), _weights(op, 1, 2)
+    if op.input(1).data is None:
+        return _dense_of_computed(op)
+    source, weights = op.input(), weights_of(op, 1, 2)
     rows, columns = weights.shape
     expect(
         source.size % columns == 0 and not getattr(op.options, "weightsFormat", 0), "its weights do not fit its input"
     )
     keeps = op.output.shape[-1:] == (rows,) and op.output.size == source.size // columns * rows
     shape = op.output.shape if keeps else (source.size // columns, rows)
-    return op.compute("dense", [source, weights, _bias(op, 2, rows)], shape, activation=op.activation)
+    return op.compute("dense", [source, weights, bias_of(op, 2, rows)], shape, activation=op.activation)
+
+
+def _dense_of_computed(op: Operator) -> Tensor:
+    source, weights = op.input(), op.input(1)
+    expect(len(weights.shape) == 2 and source.size % weights.shape[1] == 0, "its weights do not fit its input")
+    expect(source.dtype != "int16", "in 16 bits, its weights must be constant")
+    (rows, columns), bias = weights.shape, bias_of(op, 2, weights.shape[0])
+    sides = [op.reshaped(source, (1, source.size // columns, columns)), op.reshaped(weights, (1, rows, columns))]
+    shape = (1, source.size // columns, rows)
+    if source.dtype == "float32":
+        return op.compute("add", [op.compute("matmul", sides, shape), bias], shape, activation=op.activation)
+    return op.compute("matmul", sides, shape, bias=bias.values, activation=op.activation)
 
 
 def _matmul(op: Operator) -> Tensor:
@@ -109,7 +127,7 @@ def _geometry(op: Operator, image: Tensor, kernel: tuple[int, ...]) -> tuple[tup
 
 
 def _kernel(op: Operator, channel_axis: int = 0) -> Tensor:
-    weights = _weights(op, 1, 4, channel_axis)
+    weights = weights_of(op, 1, 4, channel_axis)
     expect(math.prod(weights.shape[1:3]) <= MOST_KERNEL_TAPS, f"its kernel has over {MOST_KERNEL_TAPS} taps")
     return weights
 
@@ -124,7 +142,7 @@ def _channels_of(tensor: Tensor, kept: slice) -> Tensor:
 def _conv(op: Operator) -> Tensor:
     source, weights = op.input(), _kernel(op)
     pixels, attributes = _geometry(op, source, weights.shape[1:3])
-    bias, group_inputs = _bias(op, 2, weights.shape[0]), weights.shape[3]
+    bias, group_inputs = bias_of(op, 2, weights.shape[0]), weights.shape[3]
     groups, leftover = divmod(source.shape[3], group_inputs)
     expect(groups and not leftover and weights.shape[0] % groups == 0, "its weights do not fit its input")
     if groups == 1:
@@ -140,7 +158,7 @@ def _conv(op: Operator) -> Tensor:
 def _depthwise(op: Operator) -> Tensor:
     source, weights = op.input(), _kernel(op, 3)
     pixels, attributes = _geometry(op, source, weights.shape[1:3])
-    channels, bias = weights.shape[3], _bias(op, 2, weights.shape[3])
+    channels, bias = weights.shape[3], bias_of(op, 2, weights.shape[3])
     multiplier, leftover = divmod(channels, source.shape[3])
     expect(multiplier and not leftover and weights.shape[0] == 1, "its weights do not fit its input")
     if multiplier > 1 and source.shape[3] == 1:
@@ -169,7 +187,7 @@ def _transposed_conv(op: Operator) -> Tensor:
         "its weights or stride do not fit its input and output",
     )
     return op.compute(
-        "transposed_conv", [source, weights, _bias(op, 3, weights.shape[0])], op.output.shape, **attributes
+        "transposed_conv", [source, weights, bias_of(op, 3, weights.shape[0])], op.output.shape, **attributes
     )
 
 
@@ -211,36 +229,39 @@ def _product(op: Operator) -> Tensor:
     return op.compute("mul", [x, other], x.shape)
 
 
+def _in_float(spell: Callable[..., Places]) -> Callable[[Operator], Tensor]:
+    """An operator that only a float model has, spelt by others."""
+
+    def lower(op: Operator) -> Tensor:
+        expect(op.output.dtype == "float32", f"it is not supported in {op.output.dtype}")
+        builder = Builder()
+        builder.label = op.output.name
+        result = builder.tensor(spell(op, builder, *map(builder.place, op.inputs)))
+        op.nodes += builder.nodes
+        return result
+
+    return lower
+
+
+def _power(op: Operator, builder: Builder, x: Places, _exponents: Places) -> Places:
+    exponents = np.unique(op.constant(1).values)
+    expect(len(exponents) == 1 and exponents[0] != 0, "it needs one exponent, other than zero")
+    return power(builder, x, exponents.item())
+
+
+def _unit_length(_op: Operator, builder: Builder, x: Places) -> Places:
+    size = pointwise(builder, "sqrt", reduce(builder, "sum", pointwise(builder, "mul", x, x), [-1]))
+    return pointwise(builder, "div", x, pointwise(builder, "maximum", size, builder.constant(1e-6)))
+
+
+def _within_one(_op: Operator, builder: Builder, x: Places) -> Places:
+    return pointwise(builder, "minimum", pointwise(builder, "maximum", x, builder.constant(-1)), builder.constant(1))
+
+
 def _softmax(op: Operator) -> Tensor:
     beta = op.options.beta if op.kind == "SOFTMAX" else 1.0
     expect(beta > 0 and op.input().shape, "it needs an axis, and a positive beta")
     return op.compute(op.kind.lower(), [op.input()], op.input().shape, beta=beta)
-
-
-def _lstm(op: Operator) -> Tensor:
-    used = (0, *LSTM_WEIGHTS, *LSTM_BIASES, *LSTM_STATE)
-    is_plain = all((op.optional(index) is not None) == (index in used) for index in range(24))
-    expect(is_plain, "peepholes, projection, layer normalisation and coupled gates are not supported, as in TFLM")
-    expect(op.options.fusedActivationFunction == schema.ActivationFunctionType.TANH, "its activation must be tanh")
-    source, (hidden, cell) = op.input(), map(op.input, LSTM_STATE)
-    weights = [_weights(op, index, 2) for index in LSTM_WEIGHTS]
-    units, batches = weights[0].shape[0], source.shape[1 if op.options.timeMajor else 0]
-    wanted = [(units, source.shape[2])] * 4 + [(units, units)] * 4
-    expect(
-        [each.shape for each in weights] == wanted and hidden.size == cell.size == batches * units,
-        "its shapes do not agree",
-    )
-    expect(source.dtype != "float32", "it hides its state; unroll it, with the state as inputs and outputs")
-    expect((source.dtype, hidden.dtype, cell.dtype) == ("int8", "int8", "int16"), "it must be int8, with an int16 cell")
-    expect(all(len(each.quant.scales) == 1 for each in weights), "each of its weights must have one scale")
-    expect(-24 <= math.log2(cell.quant.scale) <= -1 and cell.quant.zero_point == 0, "its cell's scale is out of range")
-    # The C keeps each cell value in 32 bits, in whole vectors.
-    state = [replace(hidden, data=None), Tensor(cell.name, (batches, -(-units // 4) * 4), "int32", cell.quantization)]
-    op.hidden_states += [State(tensor, tensor) for tensor in state]
-    inputs = [source, *weights, *(_bias(op, index, units) for index in LSTM_BIASES), *state]
-    return op.compute(
-        "lstm", inputs, (*source.shape[:2], units), time_major=op.options.timeMajor, cell_clip=op.options.cellClip
-    )
 
 
 LAYERS: dict[str, Callable[[Operator], Tensor | None]] = {
@@ -250,10 +271,15 @@ LAYERS: dict[str, Callable[[Operator], Tensor | None]] = {
     "TRANSPOSE_CONV": _transposed_conv,
     "AVERAGE_POOL_2D": _pool,
     "MAX_POOL_2D": _pool,
+    "POW": _in_float(_power),
+    "L2_NORMALIZATION": _in_float(_unit_length),
+    "RELU_N1_TO_1": _in_float(_within_one),
+    "ADD_N": _in_float(
+        lambda _op, builder, *terms: functools.reduce(functools.partial(pointwise, builder, "add"), terms)
+    ),
     "SOFTMAX": _softmax,
     "LOG_SOFTMAX": _softmax,
     "BATCH_MATMUL": _batch_matmul,
-    "UNIDIRECTIONAL_SEQUENCE_LSTM": _lstm,
     "TABLE": lambda op: op.compute("table", [op.input()], op.input().shape, results=op.options),
     "LEAKY_RELU": lambda op: op.compute("leaky_relu", [op.input()], op.input().shape, slope=op.options.alpha),
     **dict.fromkeys(UNARY_OPS, lambda op: op.compute(UNARY_OPS[op.kind], [op.input()], op.input().shape)),

@@ -12,12 +12,16 @@ from .operator import Operator
 
 def _strided_slice(op: Operator) -> Tensor:
     options, source, picks = op.options, op.input(), {}
-    expect(not (options.ellipsisMask or options.newAxisMask), "ellipses and new axes are not supported")
-    for axis, (begin, end, step) in enumerate(zip(op.integers(1), op.integers(2), op.integers(3), strict=True)):
-        whole = range(source.shape[axis])
-        start = None if options.beginMask >> axis & 1 else begin
-        stop = None if options.endMask >> axis & 1 else end + begin * options.offset
-        picks[axis] = whole[start:][:1] if options.shrinkAxisMask >> axis & 1 else whole[start:stop:step]
+    entries, axis = list(zip(op.integers(1), op.integers(2), op.integers(3), strict=True)), 0
+    for at, (begin, end, step) in enumerate(entries):
+        if options.ellipsisMask >> at & 1:
+            axis = len(source.shape) - sum(not options.newAxisMask >> each & 1 for each in range(at + 1, len(entries)))
+        elif not options.newAxisMask >> at & 1:
+            whole = range(source.shape[axis])
+            start = None if options.beginMask >> at & 1 else begin
+            stop = None if options.endMask >> at & 1 else end + begin * options.offset
+            picks[axis] = whole[start:][:1] if options.shrinkAxisMask >> at & 1 else whole[start:stop:step]
+            axis += 1
     return op.sliced(source, picks)
 
 

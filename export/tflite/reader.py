@@ -24,10 +24,12 @@ from .layers import LAYERS
 from .moves import MOVES
 from .operator import Operator
 from .quirks import name_spelt_layers
-from .schema import TENSOR_TYPES, schema
+from .recurrent import RECURRENT
+from .schema import TENSOR_TYPES, operator_name, schema
+from .variables import with_variables_as_states
+from .weights import expand_weights
 
-LOWERINGS = LAYERS | MOVES | CHOICES
-OPERATOR_NAMES = {code: name for name, code in vars(schema.BuiltinOperator).items() if name.isupper()}
+LOWERINGS = LAYERS | RECURRENT | MOVES | CHOICES
 TYPE_NAMES = {code: name for name, code in TENSOR_TYPES.items()}
 CONSTANT_TYPES = ("float32", "int8", "int16", "int32", "int64")
 # Operands that only say what the output's declared shape says too, so that the nodes that compute them are dead.
@@ -49,35 +51,40 @@ def read_tflite(content: bytes, origin: str = "the model") -> Variant:
         raise InputError(f"{origin} is not a TFLite file")
     with _damage_reported(origin):
         model = _unpack(content, origin)
-        body = model.subgraphs[0]
-        tensors = _tensors(model, origin)
-        inputs, outputs = ([tensors[index] for index in ports] for ports in (body.inputs, body.outputs))
-        operators = [_operator(model, each, tensors) for each in body.operators or []]
+        expand_weights(model)
+        operators, inputs, outputs = _subgraph(model, 0, origin)
+        operators, variables = with_variables_as_states(
+            operators, inputs + outputs, lambda number: _subgraph(model, number, origin)[0]
+        )
         description = read_description(content, origin)
-        has_frame_loop = description is not None and description.front_end is not None
-        port_types = {} if has_frame_loop else _adapt_ports(operators, inputs, outputs)
-        operators = join_casts(_live(operators, outputs), outputs)
-        if not has_frame_loop:
-            tabulate_islands(operators, outputs)
-        graph = _lower(operators, inputs, outputs, origin)
+        # What Stapes calibrated is compiled as it stands, with its float ports.
+        is_ours = description is not None and (description.front_end or description.precision) is not None
+        port_types = {} if is_ours else _adapt_ports(operators, inputs, outputs)
+        results = [*outputs, *(new for _, new in variables)]
+        operators = join_casts(_live(operators, results), results)
+        if not is_ours:
+            tabulate_islands(operators, results)
+        graph = _lower(operators, Graph([], inputs, outputs, variables), origin)
         if description is None:
             return Variant(graph, port_types=port_types)
         for node in graph.nodes:
             node.output.turn = description.turn_of(node.name)
             if node.op in ("maximum", "minimum") and (stated := description.stated_type_of(node.name)):
                 node.attributes["stated_type"] = stated
-        sources, results = ({tensor.name: tensor for tensor in ports} for ports in (inputs, outputs))
+        pasts, news = ({tensor.name: tensor for tensor in ports} for ports in (inputs, outputs))
         name_spelt_layers(graph)
-        graph.states += [State(sources[source], results[result]) for source, result in description.states]
-        count = description.front_end.stages if description.front_end else 0
-        for ports in (graph.plain_inputs, graph.plain_outputs):
-            in_turn = {port.name: at for at, port in enumerate(ports[:count])}
-            for port in ports:
-                port.stage = (description.stages or in_turn).get(port.name)
+        graph.states += [State(pasts[past], news[new]) for past, new in description.states]
+        description.mark_stages(graph)
         if any(state.input.nbytes != state.output.nbytes for state in graph.states):
             raise ValueError("a state changes size")
     return Variant(
-        graph, description.width, description.front_end, port_types, description.precision, description.wiring
+        graph,
+        description.width,
+        description.front_end,
+        port_types,
+        description.precision,
+        description.wiring,
+        description.starts,
     )
 
 
@@ -123,9 +130,19 @@ def _unpack(content: bytes, origin: str) -> Any:
     return schema.ModelT.InitFromObj(root)
 
 
-def _tensors(model: Any, origin: str) -> list[Tensor]:
+def _subgraph(model: Any, number: int, origin: str) -> tuple[list[Operator], list[Tensor], list[Tensor]]:
+    """Its operators, inputs and outputs."""
+    body = model.subgraphs[number]
+    tensors = _tensors(model, body, origin)
+    inputs, outputs = (
+        [tensors[index] for index in ([] if ports is None else ports)] for ports in (body.inputs, body.outputs)
+    )
+    return [_operator(model, each, tensors) for each in body.operators or []], inputs, outputs
+
+
+def _tensors(model: Any, body: Any, origin: str) -> list[Tensor]:
     tensors, names = [], set[str]()
-    for index, entry in enumerate(model.subgraphs[0].tensors):
+    for index, entry in enumerate(body.tensors):
         name = (entry.name or b"").decode(errors="replace") or f"tensor_{index}"
         name = f"{name}_{index}" if name in names else name
         names.add(name)
@@ -153,13 +170,7 @@ def _tensors(model: Any, origin: str) -> list[Tensor]:
 
 
 def _operator(model: Any, entry: Any, tensors: list[Tensor]) -> Operator:
-    code = model.operatorCodes[entry.opcodeIndex]
-    number = max(code.builtinCode, code.deprecatedBuiltinCode)
-    kind = (
-        f"CUSTOM {code.customCode.decode(errors='replace')!r}"
-        if code.customCode
-        else OPERATOR_NAMES.get(number, f"op {number}")
-    )
+    kind = operator_name(model, entry)
     operands = [tensors[index] if index >= 0 else None for index in ([] if entry.inputs is None else entry.inputs)]
     if SHAPE_OPERANDS.get(kind, len(operands)) < len(operands):
         operands[SHAPE_OPERANDS[kind]] = None
@@ -200,12 +211,14 @@ def _live(operators: list[Operator], outputs: list[Tensor]) -> list[Operator]:
     return live[::-1]
 
 
-def _lower(operators: list[Operator], inputs: list[Tensor], outputs: list[Tensor], origin: str) -> Graph:
+def _lower(operators: list[Operator], graph: Graph, origin: str) -> Graph:
+    """`graph` has the ports and the variables."""
+    inputs, outputs = graph.inputs, graph.outputs
     if not inputs or not outputs:
         raise InputError(f"{origin} has no inputs or no outputs")
     computed = (*inputs, *(tensor for op in operators for tensor in op.outputs))
     is_quantized = any(tensor.dtype in CODE_LIMITS for tensor in computed)
-    graph, problems, known = Graph([], inputs, outputs), [], set(inputs)
+    problems, known = [], {*inputs, *(past for past, _ in graph.states)}
     for op in operators:
         try:
             expect(op.kind in LOWERINGS, "not supported")
@@ -223,7 +236,13 @@ def _lower(operators: list[Operator], inputs: list[Tensor], outputs: list[Tensor
         graph.states += op.hidden_states
     if problems:
         raise refusal(origin, "compile", problems)
-    for port in (*inputs, *outputs):
+    if any((past.size, past.dtype) != (new.size, new.dtype) for past, new in graph.states):
+        raise ValueError("a variable changes size")
+    for port in (
+        *inputs,
+        *outputs,
+        *(end for state in graph.states for end in state if state.input is not state.output),
+    ):
         if not (port in known and port.data is None and is_usable(port)):
             raise InputError(
                 f"{origin}: the port {port.name!r} is constant, empty, never computed or of no usable type"

@@ -3,7 +3,6 @@
 import functools
 from typing import Any
 
-import flatbuffers
 import numpy as np
 
 from ...core.errors import InputError
@@ -13,7 +12,7 @@ from ...graph.ops import REDUCING_OPS
 from ...graph.verify import verify
 from ..variant import METADATA_KEY, Variant
 from .quirks import for_every_runtime
-from .schema import ACTIVATIONS, TENSOR_TYPES, schema, window_padding
+from .schema import ACTIVATIONS, TENSOR_TYPES, packed, schema, window_padding
 
 # Our op: TFLite's name, its options table, and the op versions that brought int8 and int16.
 OPERATORS = {
@@ -77,17 +76,7 @@ def write_tflite(variant: Variant) -> bytes:
         metadata=[schema.MetadataT(METADATA_KEY, writer.buffer(variant.description().encode()))],
         signatureDefs=[schema.SignatureDefT(ports(graph.inputs), ports(graph.outputs), "serving_default")],
     )
-    builder = flatbuffers.Builder(1 << 20)
-    builder.Finish(model.Pack(builder), file_identifier=b"TFL3")
-    return bytes(builder.Output())
-
-
-class _AlignedBuffer(schema.BufferT):
-    """The schema asks for 16 bytes, which the generated classes ignore. A 64-bit bias is read where it lies."""
-
-    def Pack(self, builder: Any) -> Any:
-        builder.Prep(16, len(self.data))
-        return super().Pack(builder)
+    return packed(model)
 
 
 class _Writer:
@@ -98,7 +87,7 @@ class _Writer:
         self._indices: dict[Tensor, int] = {}
 
     def buffer(self, content: bytes) -> int:
-        self.buffers.append(_AlignedBuffer(data=np.frombuffer(content, np.uint8)))
+        self.buffers.append(schema.BufferT(data=np.frombuffer(content, np.uint8)))
         return len(self.buffers) - 1
 
     def index(self, tensor: Tensor) -> int:

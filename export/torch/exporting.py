@@ -5,13 +5,19 @@ import logging
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import onnx
 import torch
 from torch.overrides import TorchFunctionMode
 
+from ...core.errors import InputError
+from ..unsupported import refusal
+from .transforms import Transforms
+
 OPSET = 18
+LIBRARIES = (Path(torch.__file__).parent, Path(__file__).parent)
 READINGS = ("__bool__", "__int__", "__index__", "__float__", "item", "tolist")
 """The ways in which Python code can look at a tensor's values."""
 WRAPPER = "wrapped"
@@ -38,17 +44,17 @@ class _Decided(torch.nn.Module):
     def __init__(self, module: torch.nn.Module, example: Sequence[torch.Tensor]) -> None:
         super().__init__()
         self.wrapped = module
-        with _Readings() as readings:
+        with _Readings() as readings, Transforms(spells_out=True):
             module(*example)
         self._readings = readings.seen
 
     def forward(self, *inputs: torch.Tensor) -> Any:
-        with _Readings(iter(self._readings)):
+        with _Readings(iter(self._readings)), Transforms(spells_out=True):
             return self.wrapped(*inputs)
 
 
 def to_onnx(
-    module: torch.nn.Module, example: Sequence[torch.Tensor], inputs: Sequence[str], outputs: Sequence[str]
+    module: torch.nn.Module, example: Sequence[torch.Tensor], inputs: Sequence[str], outputs: Sequence[str], origin: str
 ) -> onnx.ModelProto:
     """Export `module` at the shapes of `example`, with those names for its ports.
 
@@ -61,8 +67,49 @@ def to_onnx(
     program = torch.export.export(_Decided(module, example).eval(), example)
     # The reader folds constants itself, and the optimiser would fuse layers under names of its own.
     options: Any = {"opset_version": OPSET, "optimize": False, "verbose": False}
-    exported: Any = torch.onnx.export(program, input_names=inputs, output_names=outputs, **options)
+    try:
+        exported: Any = torch.onnx.export(program, input_names=inputs, output_names=outputs, **options)
+    except torch.onnx.OnnxExporterError as error:
+        if problems := _without_onnx_form(program):
+            raise refusal(origin, "convert", problems) from error
+        raise InputError(f"cannot export {origin}: {str(error.__cause__ or error).strip()[:300]}") from error
     return _named_after_layers(exported.model_proto)
+
+
+def _without_onnx_form(program: torch.export.ExportedProgram) -> list[str]:
+    """The exporter names only the first operator that it lacks, so each kind is tried alone."""
+    problems, verdicts = list[str](), dict[Any, bool]()
+    for node in (each for each in program.graph.nodes if isinstance(each.target, torch._ops.OpOverload)):
+        operands = [each.meta["val"] for each in node.all_input_nodes]
+        if not all(isinstance(each, torch.Tensor) for each in operands):
+            continue
+        if (kind := (node.target, *(each.dtype for each in operands))) not in verdicts:
+            verdicts[kind] = _can_export(node, [torch.ones(each.shape, dtype=each.dtype) for each in operands])
+        if not verdicts[kind]:
+            problems.append(
+                f"{node.target.__name__.partition('.')[0]} at {_source_line(node.stack_trace or '')}: not supported"
+            )
+    return problems
+
+
+def _can_export(node: torch.fx.Node, operands: list[torch.Tensor]) -> bool:
+    graph = torch.fx.Graph()
+    inputs = {each: graph.placeholder(each.name) for each in node.all_input_nodes}
+    graph.output(graph.node_copy(node, inputs.__getitem__))
+    try:
+        torch.onnx.export(
+            torch.fx.GraphModule({}, graph), tuple(operands), opset_version=OPSET, optimize=False, verbose=False
+        )
+    except torch.onnx.OnnxExporterError:
+        return False
+    return True
+
+
+def _source_line(stack: str) -> str:
+    """The innermost place that is in the user's code, without its folder."""
+    places = [(Path(file), line) for file, line in re.findall(r'File "(.+?)", line (\d+)', stack)]
+    own = [f"{file.name}:{line}" for file, line in places if not any(map(file.is_relative_to, LIBRARIES))]
+    return own[-1] if own else ""
 
 
 def _named_after_layers(model: onnx.ModelProto) -> onnx.ModelProto:
@@ -82,6 +129,7 @@ def _named_after_layers(model: onnx.ModelProto) -> onnx.ModelProto:
             names |= {node.name: name + (f"_{counts[name]}" if counts[name] > 1 else "") for node in computing}
     for node in model.graph.node:
         node.name = names.get(node.name, "")
+        node.doc_string = _source_line(_note(node, "stack_trace"))
         # They hold the paths of the user's files, which would make the cache's key differ between checkouts.
         node.ClearField("metadata_props")
     return model

@@ -1,59 +1,76 @@
-"""Builds a user's torch model from its factory, and exports its step for one frame as ONNX."""
+"""Builds a user's torch model from its factory, and finds how it takes its frames."""
 
+import inspect
 import math
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
-import numpy as np
-import onnx
 import torch
 
-from ...audio.front_ends.plain import PlainFrontEnd
+from ...audio.front_ends.ports import holds
 from ...core.errors import InputError, StapesError, is_out_of_memory
-from ...graph.ir import Graph, Shape
-from ...graph.passes.cleaning import named_by_layer
 from ..factory import Factory
-from ..onnx.original import OnnxOriginal
-from ..original import Original, Ports
-from ..tflite.runtime import Feed
-from .exporting import to_onnx
-from .streaming import Streaming, find_time_axes, layers_that_look_ahead
+from ..original import Frame
+from ..wiring import Told, spread_over
+from .transforms import Transforms
 
-CHECKED_FRAMES = 48
-TOLERANCE = 1e-3
+TRIED_FRAMES = 29
+TRIED_SAMPLES = 16000
 
 
 @dataclass(frozen=True)
 class TorchModel:
-    """`example` is one frame, then any states. A model that is offline has a `time_axis` instead of states."""
+    """`example` holds one frame of each input, by the name of its parameter.
+
+    A model that is offline takes many frames along its `time_axes`.
+    """
 
     origin: str
     module: torch.nn.Module
-    example: tuple[torch.Tensor, ...]
-    time_axis: int | None = None
+    example: Mapping[str, torch.Tensor]
+    time_axes: Mapping[str, int] = field(default_factory=dict)
+    settings: tuple[str, ...] = ()
+    """The inputs that keep their example's values. Any other without frames is a state."""
     audio_ports: tuple[str, str] = ("input", "output")
 
+    @property
+    def first_input(self) -> str:
+        return next(name for name in self.example if name not in self.settings)
+
+    def outputs(self, inputs: Mapping[str, torch.Tensor]) -> dict[str, torch.Tensor]:
+        """Call it once. Outputs have their own names, or else their numbers."""
+        with Transforms():
+            return named_tensors(self.module(*({**self.example, **inputs}.values())))
+
     def __call__(self, frames: torch.Tensor) -> torch.Tensor:
-        """From the start of a stream. Both have frames on an added first axis."""
-        if self.time_axis is not None:
-            result = _first(self.module(torch.cat(frames.unbind(), self.time_axis)))
-            return torch.stack(result.chunk(len(frames), self.time_axis))
-        results, states = [], [torch.zeros_like(each) for each in self.example[1:]]
+        """From the first input's frames to the first output's, from the start of a stream."""
+        source = self.first_input
+        if (axis := self.time_axes.get(source)) is not None:
+            result = next(iter(self.outputs({source: torch.cat(frames.unbind(), axis)}).values()))
+            rows = len(frames) * frames.shape[1 + axis]
+            axis = axis if result.shape[axis:][:1] == (rows,) else result.shape.index(rows)
+            return torch.stack(result.chunk(len(frames), axis))
+        names = [name for name in self.example if name not in (source, *self.settings)]
+        results, states = [], dict[str, torch.Tensor]()
         for frame in frames:
-            result, *states = _tensors(self.module(frame, *states))
+            result, *following = self.outputs(states | {source: frame}).values()
+            states = dict(zip(names, following, strict=False))
             results.append(result)
         return torch.stack(results)
 
 
-def _tensors(result: Any) -> list[Any]:
-    return [tensor for each in result for tensor in _tensors(each)] if isinstance(result, tuple | list) else [result]
-
-
-def _first(result: Any) -> torch.Tensor:
-    return _tensors(result)[0]
+def named_tensors(result: Any, name: str = "") -> dict[str, Any]:
+    """Flatten what a function returns."""
+    fields = result._asdict() if hasattr(result, "_asdict") else result
+    if isinstance(fields, Mapping | tuple | list):
+        parts = fields.items() if isinstance(fields, Mapping) else enumerate(fields)
+        return {
+            key: each for at, part in parts for key, each in named_tensors(part, f"{name}_{at}".lstrip("_")).items()
+        }
+    return {} if result is None else {name: result}
 
 
 @contextmanager
@@ -70,139 +87,111 @@ def failures_of(origin: str, job: str) -> Iterator[None]:
         raise InputError(f"cannot {job} {origin}: {type(error).__name__}: {str(error).strip()[:300]}") from error
 
 
-def build_models(factory: Factory, front_end: PlainFrontEnd | None, stage: int) -> dict[float, TorchModel]:
-    """Call the user's factory. By width."""
+def build_models(factory: Factory) -> dict[float, TorchModel]:
+    """Call the user's factory. By width. Each has its example as the factory gave it, which may be none."""
     function, models = factory.load(), {}
     widths = getattr(function, "widths", None)
     with failures_of(str(factory), "build"), torch.no_grad():
         if widths is not None and not (len(widths) and all(0 < width <= 1 for width in widths)):
             raise InputError(f"{factory}.widths must be numbers over 0 and up to 1")
         for width in widths or [1]:
-            built = function(width) if widths else function()
-            module, *example = _tensors(built)
+            built: list[Any] = list(named_tensors(function(width) if widths else function()).values())
+            module, example = next(iter(built), None), built[1:]
             if not isinstance(module, torch.nn.Module) or not all(isinstance(each, torch.Tensor) for each in example):
                 raise InputError(f"{factory} must return a torch module, or a module and its example inputs")
-            port = front_end.port_shapes[stage] if front_end else None
-            models[float(width)] = _described(
-                str(factory), module.eval().cpu(), tuple(each.cpu() for each in example), port
-            )
+            inputs = dict(zip(_parameter_names(module), (each.cpu() for each in example), strict=False))
+            models[float(width)] = TorchModel(str(factory), module.eval().cpu(), inputs)
     return models
 
 
-def _described(
-    origin: str, module: torch.nn.Module, example: tuple[torch.Tensor, ...], port: Shape | None
-) -> TorchModel:
-    if len(example) > 1 or (example and (port is None or example[0].numel() == math.prod(port))):
-        return TorchModel(origin, module, example)
-    if port is None:
-        raise InputError(
-            f"{origin} gives no example input, so it needs a front end: give --io, --fft, --hop and --window"
-        )
-    if example:
-        shape, frames = tuple(example[0].shape), example[0].numel() / math.prod(port)
-        cut = [((*shape[:axis], round(length / frames), *shape[axis + 1 :]), axis) for axis, length in enumerate(shape)]
-        layouts = [(own, axis) for own, axis in cut if sorted(each for each in own if each != 1) == sorted(port)]
-    else:
-        orders = [("time", *port), (*port, "time"), (1, "time", *port), (1, *port, "time")]
-        if len(port) == 2:
-            orders = [(port[0], "time", 2), ("time", *port), (2, "time", port[0]), (2, port[0], "time")]
-        layouts = [
-            ((1, *(1 if each == "time" else int(each) for each in order)), 1 + order.index("time")) for order in orders
-        ]
-    models = [TorchModel(origin, module, (torch.zeros(shape),), axis) for shape, axis in layouts]
+def _parameter_names(module: torch.nn.Module) -> Iterator[str]:
+    for each in inspect.signature(module.forward).parameters.values():
+        if each.kind == each.VAR_POSITIONAL:
+            yield from (f"{each.name}{at}" for at in range(2**16))
+        yield each.name
+
+
+def own_hop(model: TorchModel) -> int | None:
+    """Find the hop of a model that takes plain audio, and does its own Fourier transform."""
+    for shape in [each.shape for each in model.example.values()][:1] or [(1, TRIED_SAMPLES), (1, 1, TRIED_SAMPLES)]:
+        try:
+            with Transforms() as transforms, torch.no_grad(), warnings.catch_warnings(action="ignore"):
+                model.module(torch.rand(shape), *list(model.example.values())[1:])
+        except RuntimeError, ValueError, IndexError, AssertionError, TypeError:
+            continue
+        if transforms.hop:
+            return min(transforms.hop, shape[-1])
+    return None
+
+
+def for_frames(model: TorchModel, frame: Frame | None, told: Told) -> TorchModel:
+    """Give a model one frame as its example, and its settings their values."""
+    given = dict(told.held) | {each.name: torch.tensor(each.value).numpy() for each in told.controls}
+    settings = {
+        name: torch.tensor(spread_over(given[name], tuple(each.shape), name, model.origin)).to(each.dtype)
+        for name, each in model.example.items()
+        if name in given
+    }
+    model = replace(model, example={**model.example, **settings}, settings=tuple(settings))
+    if frame is None:
+        if not model.example:
+            raise InputError(
+                f"{model.origin} gives no example input, so it needs a front end: give --io, --fft, --hop and --window"
+            )
+        return model
+    if not model.example:
+        return _in_usual_layout(model, frame)
+    example, axes = dict(model.example), dict[str, int]()
+    for name in [name for name in told.audio if name in example] or [model.first_input]:
+        shape, rows = tuple(example[name].shape), frame.shape[0] if frame.is_hop else 1
+        cuts = [((*shape[:axis], rows, *shape[axis + 1 :]), axis) for axis, length in enumerate(shape) if length > rows]
+        if (cuts := [(own, axis) for own, axis in cuts if holds(own, *frame[:2])]) and not holds(shape, *frame[:2]):
+            if len(cuts) > 1:
+                raise InputError(
+                    f"cannot tell which axis of {list(shape)} is time in {model.origin}; give it more frames"
+                )
+            example[name], axes[name] = torch.zeros(cuts[0][0]), cuts[0][1]
+    states = {
+        name: torch.zeros_like(each)
+        for name, each in example.items()
+        if name not in (*settings, model.first_input, *told.audio)
+    }
+    return replace(model, example=example | states, time_axes=axes)
+
+
+def _in_usual_layout(model: TorchModel, frame: Frame) -> TorchModel:
+    port, lead = frame.shape, (1, frame.channels) if frame.channels > 1 else (1,)
+    orders = [("time", *port), (*port, "time"), (1, "time", *port), (1, *port, "time")]
+    if len(port) == 2:
+        orders = [(port[0], "time", 2), ("time", *port), (2, "time", port[0]), (2, port[0], "time")]
+    layouts = [
+        ((*lead, *(1 if each == "time" else int(each) for each in order)), len(lead) + order.index("time"))
+        for order in orders
+    ]
+    layouts += [((*lead, *port), len(lead)), ((*lead, 1, *port), len(lead) + 1)] * frame.is_hop
+    name = next(_parameter_names(model.module), "input")
+    models = [replace(model, example={name: torch.zeros(shape)}, time_axes={name: axis}) for shape, axis in layouts]
     # Layouts that give the same output are one: a dense layer takes any number of leading axes.
-    fitting = models if example else list({key: each for each in reversed(models) if (key := _response(each))}.values())
+    fitting = list({key: each for each in reversed(models) if (key := _response(each, frame))}.values())
     if len(fitting) != 1:
         raise InputError(
-            f"cannot tell how {origin} takes frames of {list(port)}; return the module and an example input of several "
-            "frames, or for a streaming step one frame and each state"
+            f"cannot tell how {model.origin} takes frames of {list(port)}; return the module and an example input of "
+            "several frames, or for a streaming step one frame and each state"
         )
     return fitting[0]
 
 
-def _response(model: TorchModel) -> tuple | None:
-    """Its layout but for axes of length 1, and its output for some frames. None unless that keeps their shape."""
-    shape = model.example[0].shape
-    frames = torch.linspace(0.1, 1, 7 * math.prod(shape)).reshape(7, *shape)
+def _response(model: TorchModel, frame: Frame) -> tuple | None:
+    """Its layout but for axes of length 1, and its output for some frames. None unless that has as many."""
+    ((name, axis),), shape = model.time_axes.items(), model.example[model.first_input].shape
+    frames = torch.linspace(0.1, 1, TRIED_FRAMES * math.prod(shape)).reshape(TRIED_FRAMES, *shape)
     try:
-        output = model(frames)
-    except RuntimeError, ValueError, IndexError, AssertionError:
+        with torch.no_grad(), warnings.catch_warnings(action="ignore"):
+            output = next(iter(model.outputs({name: (clip := torch.cat(frames.unbind(), axis))}).values()))
+    except RuntimeError, ValueError, IndexError, AssertionError, TypeError:
         return None
-    order = tuple(length for axis, length in enumerate(shape) if length > 1 or axis == model.time_axis)
-    return (order, *output.flatten().tolist()) if output.shape == frames.shape else None
-
-
-class _Step(torch.nn.Module):
-    def __init__(self, model: TorchModel) -> None:
-        super().__init__()
-        assert model.time_axis is not None
-        self.wrapped = model.module
-        self._frames = torch.rand(CHECKED_FRAMES, *model.example[0].shape, generator=torch.Generator().manual_seed(0))
-        half, whole = (
-            torch.cat(each.unbind(), model.time_axis) for each in (self._frames[: CHECKED_FRAMES // 2], self._frames)
-        )
-        names = list(layers_that_look_ahead(model.module, whole, half, model.time_axis))
-        # A layer may look ahead by less than the padding before it delays, and then the whole does not.
-        if names and names[-1].startswith("forward "):
-            raise InputError(f"{model.origin} is not causal: the layer {names[0]} looks ahead, so it cannot stream")
-        axes = find_time_axes(model.module, half, whole)
-        if axes is None:
-            raise InputError(f"{model.origin} runs other ops at other lengths; give its streaming step instead")
-        self._axes = axes
-
-    def forward(self, frame: torch.Tensor, *states: torch.Tensor) -> tuple[torch.Tensor, ...]:
-        with Streaming(self._axes, states) as streaming:
-            result = _first(self.wrapped(frame))
-        return result, *streaming.next_states
-
-    def checked(self, offline: TorchModel) -> TorchModel:
-        frame = offline.example[0]
-        example = frame, *map(torch.zeros_like, self(frame)[1:])
-        step = replace(offline, module=self.eval(), example=example, time_axis=None)
-        streamed, wanted = step(self._frames), offline(self._frames)
-        error = float((streamed - wanted).abs().max()) if streamed.shape == wanted.shape else math.inf
-        if not error <= TOLERANCE * float(wanted.abs().max()):
-            raise InputError(
-                f"streamed frame by frame, {offline.origin} differs from its offline output by {error:.2g}. Only zero "
-                "padding, convolutions, GRUs and LSTMs may carry the past; for anything else give the streaming step"
-            )
-        return step
-
-
-class TorchOriginal(Original):
-    """The module itself is the reference, since an export keeps only the branches that its example took."""
-
-    def __init__(self, model: TorchModel) -> None:
-        with failures_of(model.origin, "export"), torch.no_grad():
-            self._model, self._step = model, model if model.time_axis is None else _Step(model).checked(model)
-        self._exported = _to_onnx(self._step)
-        super().__init__(model.origin, self._exported.SerializeToString() + self._responses())
-
-    def graph(self) -> Graph:
-        return named_by_layer(OnnxOriginal(self._exported, self.origin).graph())
-
-    def call(self, feed: Feed) -> Feed:
-        with failures_of(self.origin, "run"), torch.no_grad():
-            results = _tensors(self._step.module(*(torch.tensor(feed[name]) for name in _port_names(self._step, "in"))))
-        return {name: each.numpy() for name, each in zip(_port_names(self._step, "out"), results, strict=True)}
-
-    def stream(self, ports: Ports, first: Feed, frames: np.ndarray) -> np.ndarray:
-        with failures_of(self._model.origin, "run"), torch.no_grad():
-            return self._model(torch.tensor(frames)).numpy()
-
-    def _responses(self) -> bytes:
-        shape = self._model.example[0].shape
-        frames = np.random.default_rng(0).random((8, *shape), np.float32)
-        levels = np.array([1, 1, 1e-3, 1e-3, 100, 100, 0, 0], np.float32).reshape(-1, *[1] * len(shape))
-        return self.stream(Ports("", "", {}), {}, frames * levels).tobytes()
-
-
-def _port_names(step: TorchModel, side: str) -> list[str]:
-    return [step.audio_ports[side == "out"], *(f"state{index}_{side}" for index in range(len(step.example) - 1))]
-
-
-def _to_onnx(step: TorchModel) -> onnx.ModelProto:
-    with failures_of(step.origin, "export"), torch.no_grad():
-        if len(_tensors(step.module(*step.example))) != len(step.example):
-            raise InputError(f"{step.origin} must return its output, and then the next value of each state in order")
-        return to_onnx(step.module, step.example, _port_names(step, "in"), _port_names(step, "out"))
+    order = tuple(length for at, length in enumerate(shape) if length > 1 or at == axis)
+    is_alike = output.shape == clip.shape or (frame.channels > 1 and output.numel() * frame.channels == clip.numel())
+    # A transform drops the samples that fill no frame.
+    is_alike |= shape[axis] > 1 and output.numel() == output.shape[-1] > clip.shape[axis] / 2
+    return (order, *output.nan_to_num().flatten().tolist()) if is_alike else None

@@ -15,7 +15,8 @@ from ...graph.passes.windows import with_sliding_windows
 from ..foreign import with_front_end
 from ..onnx.reader import read_onnx
 from .exporting import to_onnx
-from .factory import TorchModel, TorchOriginal, failures_of
+from .factory import TorchModel, failures_of
+from .original import TorchOriginal
 
 ORIGIN = "the checkpoint"
 
@@ -38,20 +39,24 @@ def graph_of(network: torch.nn.Module, front_end: AnyFrontEnd, width: float) -> 
 
 def _on_features(network: torch.nn.Module, front_end: FrontEnd, width: float) -> Graph:
     frame = torch.zeros(1, front_end.feature_count)
-    model = TorchModel(ORIGIN, _AtWidth(network, width, adds_batch=True), (frame,), 0, ("features", "mask"))
-    return with_sliding_windows(with_front_end([TorchOriginal(model)], front_end, {}).graph)
+    model = TorchModel(
+        ORIGIN, _AtWidth(network, width, adds_batch=True), {"frames": frame}, {"frames": 0}, (), ("features", "mask")
+    )
+    return with_sliding_windows(with_front_end([TorchOriginal(model)], front_end).graph)
 
 
 def _on_spectra(network: torch.nn.Module, front_end: PlainFrontEnd, width: float) -> Graph:
-    model = TorchModel(ORIGIN, _AtWidth(network, width), (torch.zeros(1, 4, 1, front_end.bins),), time_axis=2)
-    return with_front_end([TorchOriginal(model)], front_end, {}).graph
+    model = TorchModel(
+        ORIGIN, _AtWidth(network, width), {"frames": torch.zeros(1, 4, 1, front_end.bins)}, {"frames": 2}
+    )
+    return with_front_end([TorchOriginal(model)], front_end).graph
 
 
 def _on_blocks(network: torch.nn.Module, front_end: BlockFrontEnd, width: float) -> Graph:
     example = {"planes": torch.zeros(1, 4, front_end.block_frames, front_end.stft.bins)}
     example |= {"time": torch.ones(1)} if front_end.sde else {}
     with failures_of(ORIGIN, "export"), torch.no_grad():
-        exported = to_onnx(_AtWidth(network, width), list(example.values()), list(example), ["output"])
+        exported = to_onnx(_AtWidth(network, width), list(example.values()), list(example), ["output"], ORIGIN)
     graph = divide_once(named_by_layer(read_onnx(exported, ORIGIN)))
     graph.inputs[0].stage = graph.outputs[0].stage = 0
     return graph

@@ -11,9 +11,9 @@ DRIVER_FOLDER = Path(__file__).parent / "driver"
 
 def port_bytes(library: Library, width: int) -> tuple[list[int], list[int]]:
     """List the size of each input and of each output."""
-    if library.front_end is not None:
-        hop_bytes = library.front_end.hop * library.pcm_bits // 8
-        return [hop_bytes], [hop_bytes]
+    if (front_end := library.front_end) is not None:
+        hop_bytes = front_end.hop * library.pcm_bits // 8
+        return [front_end.channels * hop_bytes], [hop_bytes, *(4 * each.size for each in front_end.side_outputs)]
     compiled = library.network.widths[width]
     return [port.tensor.nbytes for port in compiled.inputs], [port.tensor.nbytes for port in compiled.outputs]
 

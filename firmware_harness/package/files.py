@@ -32,9 +32,13 @@ def self_test(host: HostFirmware, frames: np.ndarray, is_pcm: bool) -> SelfTest:
     middle = frames[len(frames) // 2 :].ravel()
     inputs = np.resize(middle, SELF_TEST_SAMPLES).view(np.int8) if is_pcm else frames[0]
     count = SELF_TEST_FRAMES if is_pcm else len(frames)
-    outputs = (
-        host.stream(width).run(np.resize(inputs, count * size)) for width, (size, _) in enumerate(host.frame_bytes)
-    )
+    outputs = []
+    for width, (size, _) in enumerate(host.frame_bytes):
+        stream, given = host.stream(width), np.resize(inputs, (count, size))
+        first, high, low = np.split(given, [count // 2, 3 * count // 4])
+        outputs.append(
+            np.vstack([stream.run(first), stream.set_controls(True).run(high), stream.set_controls(False).run(low)])
+        )
     return SelfTest(count, inputs, np.array([zlib.crc32(each.tobytes()) for each in outputs], np.uint32))
 
 

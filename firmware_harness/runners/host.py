@@ -7,6 +7,7 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Self
 
 import numpy as np
 
@@ -49,6 +50,7 @@ class HostFirmware:
         key = [compiler_version(), _this_processor(), *HOST_FLAGS, *itertools.chain(*files.items())]
         self.path = cached_folder("host", key, build) / BINARY
         self.pcm_type = np.dtype(f"int{library.pcm_bits}")
+        self.hop = library.front_end.hop if library.front_end else 0
         self.frame_bytes = [tuple(map(sum, port_bytes(library, width))) for width in range(len(library.network.widths))]
         self.watched_types = [
             np.dtype([(port.tensor.name, port.tensor.dtype, (port.tensor.size,)) for port in width.outputs])
@@ -63,6 +65,7 @@ class HostFirmware:
 def _load(path: Path) -> ctypes.CDLL:
     binary = ctypes.CDLL(str(path))
     binary.host_init.argtypes = [ctypes.c_void_p]
+    binary.host_set_controls.argtypes = [ctypes.c_void_p, ctypes.c_int]
     binary.host_run.argtypes = [ctypes.c_void_p, ctypes.c_int, ctypes.c_int, *[ctypes.c_void_p] * 3]
     return binary
 
@@ -71,12 +74,17 @@ class HostStream:
     """One instance of the firmware. `width` may change between calls."""
 
     def __init__(self, firmware: HostFirmware, width: int, watch: Watcher | None) -> None:
-        self.width, self._pcm_type = width, firmware.pcm_type
+        self.width, self._pcm_type, self._hop = width, firmware.pcm_type, firmware.hop
         self._binary, self._frame_bytes = _load(firmware.path), firmware.frame_bytes
         self._watched_types, self._watch = firmware.watched_types, watch
         self.memory_bytes: int = self._binary.host_bytes()
         self._memory = ctypes.create_string_buffer(self.memory_bytes)
         self._binary.host_init(self._memory)
+
+    def set_controls(self, is_high: bool) -> Self:
+        """Set every control to one end of its range."""
+        self._binary.host_set_controls(self._memory, is_high)
+        return self
 
     def run(self, inputs: np.ndarray) -> np.ndarray:
         """From whole frames of input, as raw bytes, to (frames, output bytes) of int8."""
@@ -92,4 +100,4 @@ class HostStream:
 
     def __call__(self, samples: np.ndarray) -> np.ndarray:
         """A whole number of hops through the frame loop, as floats."""
-        return from_pcm(self.run(to_pcm(samples, self._pcm_type)).view(self._pcm_type).ravel())
+        return from_pcm(self.run(to_pcm(samples, self._pcm_type)).view(self._pcm_type)[:, : self._hop].ravel())

@@ -36,12 +36,12 @@ class RealTimeStream:
     def __init__(self, firmware: HostFirmware, width: int, masks: list[str], load: Load) -> None:
         self._seen: list[np.ndarray] = []
         self._stream, self._masks, self._load = firmware.stream(width, self._seen.append), masks, load
-        self._hop = firmware.frame_bytes[width][0] // firmware.pcm_type.itemsize
+        self._hop = firmware.hop
         self.buffer = DoubleBuffer()
 
     def __call__(self, samples: np.ndarray) -> np.ndarray:
-        output = np.zeros_like(samples).reshape(-1, self._hop)
-        for heard, hop in zip(output, samples.reshape(-1, self._hop), strict=True):
+        output = np.zeros((len(samples) // self._hop, self._hop), np.float32)
+        for heard, hop in zip(output, samples.reshape(len(output), -1), strict=True):
             if self.buffer.is_overwritten:
                 self.buffer.is_heard(0)
                 continue

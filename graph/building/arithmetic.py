@@ -60,6 +60,21 @@ def matrix_product(builder: Builder, left: Places, right: Places) -> Places:
     return builder.compute("matmul", inputs, (math.prod(batch), *size)).reshape(*batch, *size)
 
 
+def power(builder: Builder, x: Places, exponent: float) -> Places:
+    """Raise `x` to a constant power, other than zero."""
+    if abs(exponent) == 0.5:
+        return pointwise(builder, "sqrt" if exponent > 0 else "rsqrt", x)
+    if exponent % 1:
+        return pointwise(
+            builder, "exp", pointwise(builder, "mul", pointwise(builder, "log", x), builder.constant(exponent))
+        )
+    product = x
+    for bit in f"{int(abs(exponent)):b}"[1:]:
+        product = pointwise(builder, "mul", product, product)
+        product = pointwise(builder, "mul", product, x) if bit == "1" else product
+    return product if exponent > 0 else pointwise(builder, "div", builder.constant(1), product)
+
+
 def leak(builder: Builder, x: Places, slopes: np.ndarray) -> Places:
     """Add a leaky rectifier, with one slope or many."""
     if np.ptp(slopes) == 0:
@@ -110,12 +125,12 @@ def softmax(builder: Builder, x: Places, axis: int) -> Places:
     return np.moveaxis(builder.compute("softmax", [table], table.shape, beta=1.0).reshape(last.shape), -1, axis)
 
 
-def standardize(builder: Builder, x: Places, axes: Sequence[int], epsilon: float) -> Places:
-    """Add the ops that give `x` zero mean and unit variance over `axes`."""
-    centred = pointwise(builder, "sub", x, reduce(builder, "mean", x, axes))
+def standardize(builder: Builder, x: Places, axes: Sequence[int], epsilon: float) -> list[Places]:
+    """Give `x` zero mean and unit variance over `axes`. Returns that, the mean and the gain."""
+    centred = pointwise(builder, "sub", x, mean := reduce(builder, "mean", x, axes))
     variance = reduce(builder, "mean", pointwise(builder, "mul", centred, centred), axes)
     gain = pointwise(builder, "rsqrt", pointwise(builder, "add", variance, builder.constant(epsilon)))
-    return pointwise(builder, "mul", centred, gain)
+    return [pointwise(builder, "mul", centred, gain), mean, gain]
 
 
 def _common_shape(operands: Sequence[Places]) -> Shape:

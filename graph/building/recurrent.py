@@ -49,16 +49,25 @@ class Cell:
 
         return self._run(turn, {"hidden": hidden})[0]
 
-    def lstm(self, hidden: Places, cell: Places) -> tuple[Places, Places]:
+    def simple(self, hidden: Places, squash: str) -> Places:
+        """Every turn's hidden state, of a layer with no gates."""
+        return self._run(lambda fed, last: [self._gate("hidden", squash, fed, 0, last)], {"hidden": hidden})[0]
+
+    def lstm(self, hidden: Places, cell: Places, peepholes: Sequence[np.ndarray] = ()) -> tuple[Places, Places]:
         """Every turn's hidden state and cell. The gates are input, output, forget and candidate."""
 
         def turn(fed: list[Tensor], hidden: Tensor, cell: Tensor) -> list[Tensor]:
-            roles = {"remember": "sigmoid", "reveal": "sigmoid", "forget": "sigmoid", "new": "tanh"}
-            remember, reveal, forget, new = (
-                self._gate(*role, fed, at, hidden) for at, role in enumerate(roles.items())
-            )
+            def gate(role: str, at: int, seen: Tensor) -> Tensor:
+                if peepholes:
+                    glimpse = self._emit(f"{role}_seen", "mul", seen, self._builder.weights(peepholes[at]))
+                    fed[at] = self._emit(f"{role}_fed", "add", fed[at], glimpse)
+                return self._gate(role, "sigmoid", fed, at, hidden)
+
+            remember, reveal = gate("remember", 0, cell), None if peepholes else gate("reveal", 1, cell)
+            forget, new = gate("forget", 2, cell), self._gate("new", "tanh", fed, 3, hidden)
             kept, added = self._emit("kept", "mul", forget, cell), self._emit("added", "mul", remember, new)
             cell = self._emit("cell", "add", kept, added)
+            reveal = reveal or gate("reveal", 1, cell)
             return [self._emit("hidden", "mul", reveal, self._emit("shown", "tanh", cell)), cell]
 
         hiddens, cells = self._run(turn, {"hidden": hidden, "cell": cell})

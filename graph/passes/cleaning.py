@@ -121,7 +121,7 @@ def side_by_side(first: Graph, second: Graph, prefix: str) -> Graph:
 @verified
 def drop_unused(graph: Graph) -> Graph:
     """Drop the nodes that no output needs."""
-    needed: set[Tensor] = set(graph.outputs)
+    needed = {*graph.outputs, *(new for _, new in graph.states)}
     kept: list[Node] = []
     for node in reversed(graph.nodes):
         if node.output in needed:

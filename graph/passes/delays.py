@@ -44,6 +44,7 @@ def split_states(graph: Graph) -> Graph:
     for port in graph.plain_outputs:
         builder.label = port.name
         outputs.append(builder.emit("reshape", [gathered(port)], port.shape, port.name) if port in rebuilt else port)
+        outputs[-1].stage = port.stage
     for frame, pasts in lines:
         builder.label = pasts[0].name
         for newer, past in zip([builder.tensor(frame, pasts[0].shape), *pasts], pasts, strict=False):
@@ -81,3 +82,10 @@ def _delay_lines(builder: Builder, pasts: Places, nexts: Places) -> tuple[Places
             renumbered[pasts[chosen]] = builder.place(states[-1]).ravel()[np.searchsorted(frame, origins[chosen])]
         lines.append((frame, states))
     return renumbered, lines
+
+
+def with_fewest_moves(graph: Graph) -> Graph:
+    """Work out a float graph's moves afresh, in the few kinds that every stage has. Its ports stay as they are."""
+    rebuilt = split_states(replace(graph, states=[]))
+    outputs = dict(zip(graph.outputs, rebuilt.outputs, strict=True))
+    return replace(rebuilt, inputs=graph.inputs, states=[State(past, outputs[new]) for past, new in graph.states])

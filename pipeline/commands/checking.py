@@ -79,7 +79,7 @@ def _checked(settings: Settings, baseline: Path, progress: Progress, update: boo
         faults = [f"{fault}." for fault in shipped.faults]
         return CheckReport(model=model.name, device=device.name, findings=[], over_budget=[], firmware_faults=faults)
 
-    if out is not None and out.resolve() != Path(settings.model).resolve():
+    if out is not None and out.resolve() != Path(str(settings.model)).resolve():
         deploy(settings.model_copy(update={"out": out}), progress)
     report = measure(model, device, progress)
     if shipped:
@@ -123,7 +123,7 @@ def _checked(settings: Settings, baseline: Path, progress: Progress, update: boo
 
 def _as_deployed(settings: Settings) -> Settings:
     """What is quantized already is what ships, so a script may pass `check` all that it passed `deploy`."""
-    if not holds_int8(Path(settings.model)):
+    if not holds_int8(Path(str(settings.model))):
         return settings
     return settings.model_copy(update=dict.fromkeys(QUANTIZING_KEYS))
 

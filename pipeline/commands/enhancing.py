@@ -1,18 +1,20 @@
 """Enhances a file or a folder of them."""
 
 import itertools
-from collections.abc import Callable, Iterator
-from contextlib import nullcontext
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import Literal
 
 from ...audio.files import find_audio, has_over_16_bits
+from ...audio.front_ends.base import BaseFrontEnd
 from ...audio.streaming import FrameLoop, enhance_file
 from ...core.atomic import remove_leftover_drafts
 from ...core.errors import InputError
 from ...core.progress import Progress, silent
 from ...core.seals import check_replaceable
-from ...firmware_harness.runners.host import HostFirmware, Watcher
+from ...firmware_harness.runners.host import HostFirmware
 from ...firmware_harness.runners.real_time import DoubleBuffer
 from ..loading.build import build
 from ..loading.load import find_source, load
@@ -22,7 +24,7 @@ from ..loading.systems import firmware_systems, float_systems
 from ..measure.real_time import real_time_stream
 from ..report.results import VariantReport
 from ..settings import Settings
-from .probe_log import probe_log
+from .frame_log import Columns, FrameLog, Watcher, frame_log, probe_columns, side_output_columns
 
 Runtime = Literal["firmware", "float"]
 
@@ -35,10 +37,12 @@ def enhance(
     progress: Progress = silent,
     probes_csv: Path | None = None,
     on_dropouts: Callable[[Path, int, int], object] | None = None,
+    side_outputs_csv: Path | None = None,
 ) -> list[Path]:
     """Enhance a file or a folder.
 
-    At the widest chosen width. Names, rate, channels, length and timing are kept. Returns the audio written.
+    At the widest chosen width. Names, rate, channels, length and timing are kept, but a model of several channels
+    gives one. Returns the audio written.
 
     With `on_dropouts`, the settings' device sets the pace: a frame that it would finish late is silent. That is called
     with each output, its late frames and all its frames.
@@ -57,7 +61,7 @@ def enhance(
         in_python = next(iter(firmware_systems(model).values()))()
     elif any(map(has_over_16_bits, jobs)):
         fine = build(model, 32)
-    logging, paced = nullcontext(), None
+    paced = None
     if on_dropouts is not None:
         from ..measure.measuring import measure, ready_device
 
@@ -66,30 +70,58 @@ def enhance(
                 "playing in real time needs the firmware of a model that streams, and a part or a --clock-mhz"
             )
         paced = measure(model, device, progress).variants[0]
-    if probes_csv is not None:
-        if on_dropouts is not None:
-            raise InputError("--probes-csv needs every frame, so it does not go with --device")
-        if in_python or model is None or model.probes is None:
-            raise InputError("--probes-csv needs the firmware of a model that has probes; `stapes probe` fits them")
-        if probes_csv.resolve() in map(Path.resolve, (*jobs, *jobs.values())):
-            raise InputError(f"{probes_csv} is one of the audio files")
-        logging = probe_log(probes_csv, model.probes, front_end.frame_seconds)
-    with logging as log:
+    tables = _tables(model if in_python is None else None, front_end, probes_csv, side_outputs_csv)
+    if tables and on_dropouts is not None:
+        raise InputError("--probes-csv and --side-outputs-csv need every frame, so they do not go with --device")
+    if taken := [path for path in tables if path.resolve() in map(Path.resolve, (*jobs, *jobs.values()))]:
+        raise InputError(f"{taken[0]} is one of the audio files")
+    with ExitStack() as opened:
+        logs = [
+            opened.enter_context(frame_log(path, columns, front_end.frame_seconds)) for path, columns in tables.items()
+        ]
         for done, (noisy, enhanced) in enumerate(jobs.items()):
             progress("enhance", done, len(jobs))
             name = noisy.relative_to(source).as_posix() if source.is_dir() else noisy.name
-            watchers, buffers = log.watchers(name) if log else itertools.repeat(None), list[DoubleBuffer]()
+            watchers, buffers = _watchers(logs, name), list[DoubleBuffer]()
             if model is not None and in_python is None:
                 host = (fine if fine and has_over_16_bits(noisy) else model).host
                 new_loop = _firmware_loops(model, host, watchers, paced, buffers)
             else:
                 assert in_python is not None
-                new_loop = in_python
+                new_loop = partial(_watched_loop, in_python, watchers) if logs else in_python
             enhance_file(noisy, enhanced, new_loop, front_end, saturates=in_python is None)
             if on_dropouts is not None:
                 on_dropouts(enhanced, sum(each.dropped for each in buffers), sum(each.frames for each in buffers))
     progress("enhance", len(jobs), len(jobs))
     return list(jobs.values())
+
+
+def _tables(
+    model: Model | None, front_end: BaseFrontEnd, probes: Path | None, side_outputs: Path | None
+) -> dict[Path, Columns]:
+    tables = {}
+    if probes is not None:
+        if model is None or model.probes is None:
+            raise InputError("--probes-csv needs the firmware of a model that has probes; `stapes probe` fits them")
+        tables[probes] = probe_columns(model.probes)
+    if side_outputs is not None:
+        if not front_end.side_outputs or (probes and probes.resolve() == side_outputs.resolve()):
+            raise InputError("--side-outputs-csv needs a model that has side outputs, and a file of its own")
+        tables[side_outputs] = side_output_columns(front_end.side_outputs)
+    return tables
+
+
+def _watchers(logs: Sequence[FrameLog], name: str) -> Iterator[Watcher | None]:
+    def show(watchers: Sequence[Watcher], ports: object) -> None:
+        for watch in watchers:
+            watch(ports)
+
+    channels = zip(*(log.watchers(name) for log in logs), strict=True)
+    return (partial(show, each) for each in channels) if logs else itertools.repeat(None)
+
+
+def _watched_loop(new_loop: Callable[..., FrameLoop], watchers: Iterator[Watcher | None]) -> FrameLoop:
+    return new_loop(watch=next(watchers))
 
 
 def _firmware_loops(

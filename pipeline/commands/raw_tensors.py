@@ -1,9 +1,7 @@
 """Sends raw tensors through the network's firmware, with every state as a port."""
 
-import re
 import zipfile
-from collections import defaultdict
-from collections.abc import Callable, Hashable, Mapping
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -18,13 +16,12 @@ from ...firmware_harness.building.image import build_image
 from ...firmware_harness.runners.emulation import emulate
 from ...firmware_harness.runners.host import HostFirmware, HostStream, host_instruction_set
 from ...graph.ir import Graph, State, Tensor
-from ...graph.pairing import Pairing
+from ...graph.pairing import fed_back
 from ..loading.load import load
 from ..loading.quantize import quantized
+from ..loading.telling import Arrays, check_frames, read_arrays, told_by
 from ..measure.measuring import check_against_host, ready_device
 from ..settings import Settings
-
-Arrays = Mapping[str, np.ndarray]
 
 
 def run(settings: Settings, inputs: Arrays, progress: Progress = silent) -> dict[str, np.ndarray]:
@@ -33,12 +30,25 @@ def run(settings: Settings, inputs: Arrays, progress: Progress = silent) -> dict
     Each array has frames on an added first axis. A state input that is left out is fed back from its output.
     """
     core = ready_device(settings).processor
-    variant = quantized(load(settings, progress), progress).quantized[0].variant
-    graph, codes = variant.graph, _input_codes(variant, inputs)
-    frames = len(next(iter(codes.values())))
-    feedback = _feedback(
-        graph, [tensor for tensor in graph.inputs if tensor not in codes], settings.states, str(settings.model)
+    # Raw tensors meet the ports that the model's author made, unless flags give it a front end.
+    is_bare = not settings.states_front_end and (settings.calib is None or settings.calibrates_on_arrays)
+    model = quantized(load(settings, progress, inputs if is_bare else None), progress)
+    variant = model.quantized[0].variant
+    ports, told = (
+        _Ports(variant, is_float=variant.front_end is None and variant.precision is not None),
+        told_by(settings, inputs),
     )
+    graph, names = variant.graph, {port.name for port in variant.graph.inputs}
+    codes = ports.input_codes({name: each for name, each in inputs.items() if name in names or name not in told.held})
+    frames = len(next(iter(codes.values())))
+    values = {
+        each.name: each.value for each in (*(variant.front_end.controls if variant.front_end else ()), *told.controls)
+    }
+    codes = {port: port.stored(np.full((frames, port.size), values[port.name])) for port in graph.named(values)} | codes
+    pairing = fed_back(graph, {port.name for port in codes}, settings.states, str(settings.model))
+    for wire in pairing.wires:
+        NOTICES.info(wire.line())
+    feedback = [state for state in pairing.paired().states if state.input in graph.inputs and state.input not in codes]
     given = (codes.get(each, np.full((frames, each.size), each.zero, each.dtype)) for each in graph.inputs)
     packed = np.hstack([np.ascontiguousarray(values).view(np.int8) for values in given])
 
@@ -54,7 +64,7 @@ def run(settings: Settings, inputs: Arrays, progress: Progress = silent) -> dict
         if on_host is not None:
             check_against_host(outputs, on_host, core)
     return {
-        tensor.name: _from_codes(tensor, variant.port_types, outputs[:, columns].copy().view(tensor.dtype)).reshape(
+        tensor.name: ports.from_codes(tensor, outputs[:, columns].copy().view(tensor.dtype)).reshape(
             frames, *tensor.shape
         )
         for tensor, columns in _columns(graph.outputs).items()
@@ -67,12 +77,7 @@ def run_files(settings: Settings, inputs: Path, outputs: Path, progress: Progres
         raise InputError(f"the output would overwrite the input {inputs}")
     check_replaceable(outputs)
     remove_leftover_drafts([outputs])
-    try:
-        with np.load(inputs) as stored:
-            arrays = dict(stored)
-    except (ValueError, TypeError, EOFError, zipfile.BadZipFile) as error:
-        raise InputError(f"{inputs} is not an .npz file of plain arrays") from error
-    results = run(settings, arrays, progress)
+    results = run(settings, read_arrays(inputs), progress)
     # np.savez takes names as keywords, so it cannot store a tensor called `file`.
     with replacing(outputs) as draft:
         with zipfile.ZipFile(draft, "w") as archive:
@@ -88,76 +93,46 @@ def _columns(tensors: list[Tensor]) -> dict[Tensor, slice]:
     return {tensor: slice(end - tensor.nbytes, end) for tensor, end in zip(tensors, ends, strict=True)}
 
 
-def _to_codes(tensor: Tensor, port_types: dict[str, str], values: np.ndarray) -> np.ndarray:
-    port_type = port_types.get(tensor.name, tensor.dtype)
-    if port_type == "float32":
-        if values.dtype.kind not in "fiu" or not np.isfinite(values).all():
-            raise InputError(f"{tensor.name!r} must hold finite real numbers")
-        return tensor.stored(values)
-    limits, offset = np.iinfo(port_type), 128 * (port_type == "uint8")
-    if values.dtype.kind not in "iu" or values.min() < limits.min or values.max() > limits.max:
-        meaning = f"real = {tensor.quant.scale:.6g} * (code {-tensor.zero - offset:+d})"
-        raise InputError(f"{tensor.name!r} must hold {port_type} codes, where {meaning}")
-    return (values.astype(np.int16) - offset).astype(tensor.dtype)
+class _Ports:
+    """Turns what the caller gives into what the C takes, and back. Where the model `is_float`, its states are too."""
 
+    def __init__(self, variant: Variant, is_float: bool) -> None:
+        self._graph = graph = variant.graph
+        self._types = {port.name: "float32" if is_float else port.dtype for port in graph.inputs + graph.outputs}
+        self._types |= variant.port_types
+        self._starts = {
+            end: np.array(variant.starts.get(state.input.name, 0), np.float32)
+            for state in graph.states
+            for end in state
+        }
 
-def _from_codes(tensor: Tensor, port_types: dict[str, str], codes: np.ndarray) -> np.ndarray:
-    port_type = port_types.get(tensor.name, tensor.dtype)
-    if port_type == "float32":
-        return tensor.real(codes)
-    return (codes.astype(np.int16) + 128).astype(np.uint8) if port_type == "uint8" else codes
-
-
-def _input_codes(variant: Variant, inputs: Arrays) -> dict[Tensor, np.ndarray]:
-    """(frames, values) in the type that the C takes, for each input that was given."""
-    tensors, codes = {tensor.name: tensor for tensor in variant.graph.inputs}, {}
-    for name, values in inputs.items():
-        if name not in tensors:
-            raise unknown_name("input", name, tensors)
-        tensor = tensors[name]
-        if values.shape[1:] != tensor.shape or not values.ndim or not values.size:
+    def input_codes(self, inputs: Arrays) -> dict[Tensor, np.ndarray]:
+        """(frames, values), for each input that was given."""
+        tensors, codes = {tensor.name: tensor for tensor in self._graph.inputs}, {}
+        for name, values in inputs.items():
+            if name not in tensors:
+                raise unknown_name("input", name, tensors)
+            check_frames(replace(tensors[name], dtype=self._types[name]), values)
+            codes[tensors[name]] = self._to_codes(tensors[name], values.reshape(len(values), -1))
+        if len({len(values) for values in codes.values()}) != 1:
             raise InputError(
-                f"{name!r} has the shape {list(values.shape)}, but needs [frames, {', '.join(map(str, tensor.shape))}]"
+                f"give the same number of frames for each input; the inputs are {', '.join(map(repr, tensors))}"
             )
-        codes[tensor] = _to_codes(tensor, variant.port_types, values).reshape(len(values), -1)
-    if len({len(values) for values in codes.values()}) != 1:
-        raise InputError(
-            f"give the same number of frames for each input; the inputs are {', '.join(map(repr, tensors))}"
-        )
-    return codes
+        return codes
 
+    def from_codes(self, tensor: Tensor, codes: np.ndarray) -> np.ndarray:
+        if self._types[tensor.name] == "float32":
+            return tensor.real(codes) + self._starts.get(tensor, 0)
+        return (codes.astype(np.int16) + 128).astype(np.uint8) if self._types[tensor.name] == "uint8" else codes
 
-def _feedback(graph: Graph, left_out: list[Tensor], stated: Mapping[str, str], origin: str) -> list[State]:
-    """The output for each left-out input: the model's own pairs, the user's, or else those that can be told."""
-    own = [state for state in graph.states if state.input in left_out]
-    pairing = Pairing(graph, [port for port in left_out if port not in dict(own)], graph.plain_outputs, origin)
-    pairing.join_stated(stated)
-    if not any(state.input in graph.inputs for state in graph.states):
-        pairing.join_evident()
-        _join_in_name_order(pairing, lambda port: (port.shape, port.quantization and port.quant.scale, port.zero))
-        _join_in_name_order(pairing, lambda port: port.shape)
-    if pairing.pasts:
-        names = ", ".join(repr(port.name) for port in pairing.pasts)
-        raise InputError(f"no array for {names}, and no one output to feed back; give one, or --state INPUT=OUTPUT")
-    for wire in pairing.wires:
-        NOTICES.info(wire.line())
-    return [*own, *pairing.reasons]
-
-
-def _join_in_name_order(pairing: Pairing, likeness: Callable[[Tensor], Hashable]) -> None:
-    """Leaving an input out says that it is a state. Each pair must still be one that the model relates."""
-    groups: defaultdict[Hashable, tuple[list[Tensor], list[Tensor]]] = defaultdict(lambda: ([], []))
-    for side, ports in enumerate((pairing.pasts, pairing.news)):
-        for port in sorted(ports, key=_natural_order):
-            groups[likeness(port)][side].append(port)
-    for pasts, news in groups.values():
-        if len(pasts) == len(news) and all(map(pairing.is_related, pasts, news, strict=True)):
-            for state in map(State, pasts, news, strict=True):
-                pairing.join(state, "they come in the same order by name, and the model relates them")
-
-
-def _natural_order(tensor: Tensor) -> list[str]:
-    return [part.zfill(12) if part.isdigit() else part for part in re.split(r"(\d+)", tensor.name)]
+    def _to_codes(self, tensor: Tensor, values: np.ndarray) -> np.ndarray:
+        if (port_type := self._types[tensor.name]) == "float32":
+            return tensor.stored(values - self._starts.get(tensor, 0))
+        limits, offset = np.iinfo(port_type), 128 * (port_type == "uint8")
+        if values.dtype.kind not in "iu" or values.min() < limits.min or values.max() > limits.max:
+            meaning = f"real = {tensor.quant.scale:.6g} * (code {-tensor.zero - offset:+d})"
+            raise InputError(f"{tensor.name!r} must hold {port_type} codes, where {meaning}")
+        return (values.astype(np.int64) - offset).astype(tensor.dtype)
 
 
 def _run_with_feedback(stream: HostStream, graph: Graph, packed: np.ndarray, feedback: list[State]) -> np.ndarray:

@@ -9,9 +9,8 @@ from ...codegen.library import DEFAULT_NAME, Library
 from ...core.errors import InputError, some_of
 from ...core.progress import Progress, silent
 from ...export.tflite.writer import write_tflite
-from ...export.variant import Variant
+from ...export.variant import Variant, stages_of
 from ...firmware_harness.package.files import package, self_test
-from ...graph.passes.cleaning import part_for
 from ..loading.build import build
 from ..loading.load import find_source, load
 from ..loading.model import Loaded, Model, Quantized, Stored
@@ -91,7 +90,7 @@ def _open(settings: Settings, progress: Progress, to_write: Sequence[str] = ()) 
     if source in ours or (source == out and settings.widths):
         raise InputError(f"{settings.out} holds the model itself, whose other files would be lost; use another --out")
     for given in filter(None, (settings.second_stage, settings.calib, settings.clean, settings.noisy)):
-        if Path(given).resolve() in ours | {path.parent for path in ours} - {out}:
+        if Path(str(given)).resolve() in ours | {path.parent for path in ours} - {out}:
             raise InputError(f"{given} is part of {settings.out}, and would be replaced; use another --out")
     return load(settings, progress)
 
@@ -122,9 +121,8 @@ def _model_files(widths: list[Stored]) -> Files:
 
             files[_file_name("onnx", stem)] = write_onnx(variant).SerializeToString()
         if variant.front_end is not None and variant.front_end.stages > 1:
-            for number, result in enumerate(variant.graph.stage_outputs, 1):
-                stage = Variant(part_for(variant.graph, [result]), variant.width)
-                files[f"stages/{stem}_stage{number}.tflite"] = write_tflite(stage)
+            for number, stage in enumerate(stages_of(variant), 1):
+                files[f"stages/{stem}_stage{number}.tflite"] = write_tflite(Variant(stage, variant.width))
     return files
 
 

@@ -1,121 +1,142 @@
-"""Turns each kind of source into float TFLite files, one for each width, and caches them."""
+"""Turns a user's own model into float TFLite files, one for each width, and caches them."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import replace
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from ...audio.front_ends.plain import PlainFrontEnd
 from ...core.cache import cached_folder, source_digest
 from ...core.errors import InputError
-from ...core.progress import Progress
+from ...core.progress import NOTICES, Progress
 from ...export.factory import Factory
+from ...export.foreign import bare, frames_of, with_front_end, with_look_ahead
 from ...export.original import Original
-from ...export.tflite.reader import read_tflite_file
+from ...export.tflite.original import TfliteOriginal
 from ...export.tflite.writer import write_tflite
+from ...export.transforms import without_transforms
 from ...export.variant import Variant, width_name
-from ...graph.gating.masks import masks_of, with_masks
+from ...export.wiring import Told
 from ..settings import Settings
+from .front_ends import NEEDED, flags_in_file, front_end_of, missing_flags, spectral_forms, stated_flags
 from .locating import Source
+from .widths import write_widths
 
 if TYPE_CHECKING:
-    from ...export.torch.factory import TorchModel
-
-Tuner = Callable[["TorchModel"], "TorchModel"]
+    from ...export.torch.original import Tuner
 
 
-def write_widths(variants: Sequence[Variant], folder: Path) -> None:
-    """Write each width as a TFLite file in `folder`."""
-    for variant in variants:
-        (folder / f"{variant.name}.tflite").write_bytes(write_tflite(variant))
+class Importer:
+    """`sources` are a model's stages."""
 
+    def __init__(
+        self, sources: Sequence[Source], settings: Settings, told: Told, progress: Progress, tune: Tuner | None = None
+    ) -> None:
+        self._settings, self._told, self._progress = settings, told, progress
+        self._stages = [_originals(source, told, progress, tune) for source in sources]
+        if self._stages[0].keys() != self._stages[-1].keys():
+            raise InputError("both stages must have the same widths")
+        self._first = next(iter(self._stages[0].values()))
 
-def exported_checkpoint(path: Path, progress: Progress) -> list[Path]:
-    """Export a checkpoint's widths, unless the cache has them."""
+    def widths(self) -> list[Path]:
+        """Import it under the front end that the settings and its file give it, or else under none."""
+        settings, stated = self._settings, stated_flags(self._settings)
+        if settings.io == "none" or self._told.arrays is not None:
+            return self._bare()
+        found = {} if stated.keys() >= {*NEEDED, "rate"} else flags_in_file(self._first, stated, settings)
+        is_whole = (flags := found | stated).keys() >= {*NEEDED}
+        is_spectral = is_whole and any(spectral_forms(*self._first.port_shapes(), settings.channels or 1))
+        if (
+            not is_spectral
+            and stated.get("io") != "waveform"
+            and (paths := self._with_own_transforms(flags.get("rate")))
+        ):
+            return paths
+        if is_whole:
+            if taken := [f"--{name} {found[name]}" for name in (*NEEDED, "rate") if name in found.keys() - stated]:
+                NOTICES.info(f"From {self._first.origin} itself: {' '.join(taken)}.")
+            return self._imported(front_end_of(flags, settings))
+        if stated or settings.second_stage or settings.channels or settings.audio or settings.features:
+            raise InputError(f"{missing_flags(flags)}{self.advice()}")
+        return self._bare()
 
-    def export(folder: Path) -> None:
-        progress("export", 0, 1)
-        from ...export.torch.own_networks import graph_of
-        from ...models.checkpoint import Checkpoint
+    def advice(self) -> str:
+        """Say which flags a short trial finds, as the end of an error's message."""
+        from .trial import advice_on_flags
 
-        checkpoint, variants = Checkpoint.load(path), []
-        front_end, widths = checkpoint.spec.front_end, checkpoint.spec.widths
-        for width in widths:
-            variants.append(Variant(graph_of(checkpoint.network, front_end, width), width, front_end))
-            progress("export", len(variants), len(widths))
-        write_widths(variants, folder)
+        if len(self._stages) > 1:
+            return ""
+        return advice_on_flags(self._first, stated_flags(self._settings), self._settings, self._told)
 
-    key = [path.read_bytes(), source_digest("audio", "graph", "models", "export")]
-    return list(cached_folder("export", key, export).iterdir())
+    def _with_own_transforms(self, rate: int | None) -> list[Path]:
+        """Empty unless the model takes plain audio, and has a Fourier transform at each end."""
+        if len(self._stages) > 1 or not (hop := self._first.own_hop()) or hop % 2 or not 16 <= hop <= 4096:
+            return []
+        flags = {"io": "waveform", "fft": hop, "hop": hop, "window": "none", "rate": rate or 16000}
+        return self._imported(front_end_of(flags, self._settings), is_guess=True)
 
-
-def imported(
-    sources: Sequence[Source], settings: Settings, progress: Progress, tune: Tuner | None = None
-) -> list[Path]:
-    """Import a user's own model, with the front end that the settings give it. `sources` are its stages."""
-    front_end = settings.front_end
-    stages = [_originals(source, stage, settings, progress, tune) for stage, source in enumerate(sources)]
-    if stages[0].keys() != stages[-1].keys():
-        raise InputError("both stages must have the same widths")
-
-    def convert(folder: Path) -> None:
-        from ...export.foreign import bare_tflite, with_front_end, with_look_ahead
-
-        variants = []
-        for done, width in enumerate(stages[0]):
-            progress("export", done, len(stages[0]))
-            originals = [stage[width] for stage in stages]
-            if front_end is None:
-                (folder / f"{width_name(width)}.tflite").write_bytes(bare_tflite(originals[0], width))
-            else:
-                variants.append(
-                    with_look_ahead(with_front_end(originals, front_end, settings.states, width), front_end)
+    def _bare(self) -> list[Path]:
+        def convert(folder: Path) -> None:
+            for width, original in self._stages[0].items():
+                is_untold = self._told.identity == Told().identity
+                content = original.as_it_is() if isinstance(original, TfliteOriginal) and is_untold else None
+                (folder / f"{width_name(width)}.tflite").write_bytes(
+                    content or write_tflite(bare(original, self._told, width))
                 )
-        if len({(each.front_end, *(past.name for past, _ in each.graph.states)) for each in variants}) > 1:
-            raise InputError(
-                f"the widths of {sources[0]} must have the same states and delay, or they could not share one stream"
-            )
-        write_widths(variants, folder)
-        progress("export", len(stages[0]), len(stages[0]))
 
-    key = [repr(front_end), repr(settings.states), source_digest("audio", "graph", "export")]
-    for width, original in (each for stage in stages for each in stage.items()):
-        key += [repr(width), original.origin, original.identity]
-    return list(cached_folder("export", key, convert).iterdir())
+        return list(cached_folder("export", self._key(None), convert).iterdir())
+
+    def _imported(self, front_end: PlainFrontEnd, is_guess: bool = False) -> list[Path]:
+        def variant(width: float) -> Variant | None:
+            whole = with_front_end([stage[width] for stage in self._stages], front_end, self._told, width)
+            cut = without_transforms(whole)
+            return None if is_guess and not cut else with_look_ahead(cut or whole)
+
+        def convert(folder: Path) -> None:
+            variants, count = list[Variant](), len(self._stages[0])
+            for width in self._stages[0]:
+                self._progress("export", len(variants), count)
+                try:
+                    if (made := variant(width)) is None:
+                        return
+                except InputError:
+                    if is_guess and not self._first.has_transform():
+                        return
+                    raise
+                variants.append(made)
+            if len({(each.front_end, *(past.name for past, _ in each.graph.states)) for each in variants}) > 1:
+                raise InputError(
+                    f"the widths of {self._first.origin} must have the same states and delay, "
+                    "or they could not share one stream"
+                )
+            write_widths(variants, folder)
+            self._progress("export", count, count)
+
+        return list(cached_folder("export", [repr(is_guess), *self._key(front_end)], convert).iterdir())
+
+    def _key(self, front_end: PlainFrontEnd | None) -> list[str | bytes]:
+        key: list[str | bytes] = [repr(front_end), self._told.identity, source_digest("audio", "graph", "export")]
+        for stage, frame in zip(self._stages, frames_of(front_end, self._told) if front_end else [None], strict=False):
+            for width, original in stage.items():
+                key += [repr(width), original.origin, original.identity(frame)]
+        return key
 
 
-def capped(paths: Sequence[Path], most_open: int, origin: str) -> list[Path]:
-    """Give gated widths a cap on their open channels."""
-
-    def add_cap(folder: Path) -> None:
-        variants = list(map(read_tflite_file, paths))
-        if not masks_of(variants[0].graph):
-            raise InputError(f"{origin} has no gated layers, so --max-open has nothing to cap")
-        write_widths([replace(each, graph=with_masks(each.graph, most_open)) for each in variants], folder)
-
-    key = [repr(most_open), source_digest("graph", "export"), *map(Path.read_bytes, paths)]
-    return list(cached_folder("export", key, add_cap).iterdir())
-
-
-def _originals(
-    source: Source, stage: int, settings: Settings, progress: Progress, tune: Tuner | None
-) -> dict[float, Original]:
+def _originals(source: Source, told: Told, progress: Progress, tune: Tuner | None) -> dict[float, Original]:
     """By width. A file is known by its name alone, since that is stored in what is exported."""
     if isinstance(source, Factory):
         progress("export", 0, 1)
-        from ...export.torch.factory import TorchOriginal, build_models
+        from ...export.torch.factory import build_models
+        from ...export.torch.original import TorchOriginal
 
-        models = build_models(source, settings.front_end, stage)
-        return {width: TorchOriginal(tune(model) if tune else model) for width, model in models.items()}
+        return {width: TorchOriginal(model, told, tune) for width, model in build_models(source).items()}
     if source.suffix.lower() == ".onnx":
         from ...export.onnx.file import load_onnx
         from ...export.onnx.original import OnnxOriginal
 
-        return {1.0: OnnxOriginal(load_onnx(source), source.name, settings.states)}
+        return {1.0: OnnxOriginal(load_onnx(source), source.name, told)}
     if source.suffix.lower() == ".tflite":
-        from ...export.tflite.original import TfliteOriginal
-
-        return {1.0: TfliteOriginal(source.read_bytes(), source.name)}
+        return {1.0: TfliteOriginal(source.read_bytes(), source.name, told)}
     progress("export", 0, 1)
     from ...export.keras.reader import keras_original
 
-    return {1.0: keras_original(source)}
+    return {1.0: keras_original(source, told)}

@@ -12,9 +12,11 @@ FOREIGN_SUFFIXES = (".onnx", ".tflite", ".keras", ".h5")
 Source = Path | Factory
 
 
-def locate(name: str) -> Source:
+def locate(given: str | Path | Factory) -> Source:
     """Resolve a bundled name, a path or a factory."""
-    path = BUNDLED.get(name, Path(name))
+    if isinstance(given, Factory):
+        return given
+    path = BUNDLED.get(name := str(given), Path(name))
     if not path.exists():
         if factory := Factory.parse(name):
             return factory

@@ -1,9 +1,11 @@
 """A model at each stage: `Loaded`, `Quantized` and `Model`. Each is frozen, and holds all of the one before."""
 
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+
+import numpy as np
 
 from ...audio import BUNDLED_AUDIO
 from ...audio.front_ends.blocks import BlockFrontEnd
@@ -61,6 +63,10 @@ class Loaded:
     """The chosen widths that came quantized, unless the settings ask to quantize anew."""
     schedule: tuple[float, ...]
     """The width of each step, or empty for a model that streams."""
+    arrays: Mapping[str, np.ndarray] | None
+    """Frames of its inputs, to calibrate a network with no front end."""
+    advice: Callable[[], str]
+    """Tries front ends on a model that has none, and gives the end of an error's message."""
 
     @property
     def front_end(self) -> AnyFrontEnd | None:
@@ -75,7 +81,9 @@ class Loaded:
     def require_front_end(self) -> AnyFrontEnd:
         """Give the front end, for a job that needs audio."""
         if self.front_end is None:
-            raise InputError(f"{self.source} carries no front end, so it cannot process audio; give {FRONT_END_FLAGS}")
+            raise InputError(
+                f"{self.source} carries no front end, so it cannot process audio; give {FRONT_END_FLAGS}{self.advice()}"
+            )
         return self.front_end
 
     def require_floats(self) -> list[Stored]:
@@ -114,7 +122,7 @@ class Model(Quantized):
     host: HostFirmware
 
 
-def float_loops(path: Path) -> Callable[[], FrameLoop]:
+def float_loops(path: Path) -> Callable[..., FrameLoop]:
     """Give a maker of fresh frame loops for the float model in a TFLite file."""
     from ...export.tflite.runtime import Runtime
 

@@ -8,18 +8,23 @@ from pathlib import Path
 import numpy as np
 
 from ...audio import BUNDLED_AUDIO
+from ...audio.channels import with_channels
+from ...audio.front_ends.plain import PlainFrontEnd
 from ...core.cache import cached_folder, source_digest
 from ...core.errors import InputError
 from ...core.formats import parse_json, read_text
-from ...core.progress import Progress, silent
-from ...export.precision_report import DEFAULT_TOLERANCE_DB
+from ...core.progress import NOTICES, Progress, silent
+from ...export.precision_report import BARE_TOLERANCE_DB, DEFAULT_TOLERANCE_DB
+from ...export.tflite.runtime import Feed
 from ...export.variant import Variant
 from ...graph.gating.masks import masks_of
 from ...graph.gating.probes import Probes, fingerprint
 from ..commands.folder import PROBES_FILE
-from .importing import imported, write_widths
+from .load import importer_of
 from .locating import own_file
 from .model import FRONT_END_FLAGS, Loaded, Quantized, Stored, chosen_widths, read_widths
+from .telling import calibration_frames, told_by
+from .widths import write_widths
 
 FORCED_TYPES = {"int8": "int8", "int16x8": "int16"}
 
@@ -54,26 +59,16 @@ def _probes(loaded: Loaded, widths: list[Stored]) -> Probes | None:
 
 
 def _cached_widths(loaded: Loaded, progress: Progress) -> Path:
-    from ...quantize.calibrate.recording import read_calibration, with_treble
-
     settings = loaded.settings
     variants = [each.variant for each in loaded.all_floats]
     key: list[bytes | str] = [source_digest("audio", "graph", "export", "quantize")]
     key += (each.path.read_bytes() for each in loaded.all_floats)
     key += map(importlib.metadata.version, ("nncf", "onnxruntime", "ai-edge-litert", "torch", "scipy"))
-    if (front_end := variants[0].front_end) is None:
-        if settings.asks_to_quantize or not any(node.stated_type for node in variants[0].graph.nodes):
-            raise InputError(
-                f"{loaded.source} is a float model that carries no front end, so Stapes cannot calibrate it; "
-                f"give {FRONT_END_FLAGS}"
-            )
-        clips = []
-    else:
-        clips = read_calibration(settings.calib or BUNDLED_AUDIO / "calibration", front_end.sample_rate)
-        clips = clips if settings.calib else [with_treble(clip, front_end.sample_rate) for clip in clips]
+    clips = _calibration(loaded)
     forced = FORCED_TYPES.get(settings.precision or "auto")
     by_layer = settings.layer_precisions or {}
-    tolerance_db = DEFAULT_TOLERANCE_DB if settings.tolerance_db is None else settings.tolerance_db
+    usual_db = BARE_TOLERANCE_DB if isinstance(clips, dict) else DEFAULT_TOLERANCE_DB
+    tolerance_db = usual_db if settings.tolerance_db is None else settings.tolerance_db
 
     def quantize(folder: Path) -> None:
         progress("calibrate", 0, len(variants))
@@ -85,15 +80,43 @@ def _cached_widths(loaded: Loaded, progress: Progress) -> Path:
             quantize_widths(tuned or variants, clips, forced, tolerance_db, progress, originals, by_layer), folder
         )
 
-    key += [repr((forced, tolerance_db, settings.fine_tune or 0, by_layer)), *(clip.tobytes() for clip in clips)]
+    key += [repr((forced, tolerance_db, settings.fine_tune or 0, by_layer))]
+    key += (clip.tobytes() for clip in (clips.values() if isinstance(clips, dict) else clips))
     return cached_folder("quantize", key, quantize)
 
 
-def _fine_tuned(loaded: Loaded, clips: Sequence[np.ndarray], progress: Progress) -> list[Variant]:
-    settings = loaded.settings
-    if not (settings.fine_tune and settings.front_end):
+def _calibration(loaded: Loaded) -> list[np.ndarray] | Feed:
+    """Clips of audio, or frames of each input. Neither for a network that states its own ranges."""
+    from ...quantize.calibrate.recording import read_calibration, with_treble
+
+    settings, variant = loaded.settings, loaded.all_floats[0].variant
+    if (front_end := variant.front_end) is not None:
+        if settings.calibrates_on_arrays:
+            raise InputError(f"{loaded.source} has a front end, so --calib takes a folder of recordings")
+        if settings.calib:
+            return read_calibration(settings.calib, front_end.sample_rate, front_end.channels)
+        clips = read_calibration(BUNDLED_AUDIO / "calibration", front_end.sample_rate)
+        return [with_channels(with_treble(clip, front_end.sample_rate), front_end, at) for at, clip in enumerate(clips)]
+    if not settings.asks_to_quantize and any(node.stated_type for node in variant.graph.nodes):
         return []
+    if loaded.arrays is None:
+        raise InputError(
+            f"{loaded.source} is a float model that carries no front end, so Stapes cannot calibrate it; "
+            f"give {FRONT_END_FLAGS}, or frames of its inputs with --calib FILE.npz{loaded.advice()}"
+        )
+    if settings.calib is None:
+        NOTICES.info(f"{loaded.name} is calibrated on these inputs, since there is no --calib.")
+    return calibration_frames(variant.graph, loaded.arrays, told_by(settings, None).controls)
+
+
+def _fine_tuned(loaded: Loaded, clips: Sequence[np.ndarray] | Feed, progress: Progress) -> list[Variant]:
+    settings, front_end = loaded.settings, loaded.front_end
+    if not settings.fine_tune:
+        return []
+    if not isinstance(front_end, PlainFrontEnd) or isinstance(clips, dict):
+        raise InputError("--fine-tune takes a model with a front end")
     from ...quantize.fine_tuning import fine_tune
 
-    tune = partial(fine_tune, front_end=settings.front_end, clips=clips, steps=settings.fine_tune, progress=progress)
-    return [each.variant for each in read_widths(imported([loaded.source], settings, progress, tune))]
+    tune = partial(fine_tune, front_end=front_end.as_given(), clips=clips, steps=settings.fine_tune, progress=progress)
+    importer = importer_of(loaded.source, settings, told_by(settings, None), progress, tune)
+    return [each.variant for each in read_widths(importer.widths())]

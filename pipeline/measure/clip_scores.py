@@ -5,11 +5,13 @@ from itertools import pairwise
 
 import numpy as np
 
+from ...audio.channels import read_input, read_reference
 from ...audio.dnsmos import dnsmos, has_dnsmos
-from ...audio.files import fitting_gain, peak_of, read_mono
-from ...audio.front_ends.framing import Framing
+from ...audio.files import fitting_gain, peak_of
+from ...audio.front_ends.base import BaseFrontEnd
 from ...audio.levels import speech_by_band
 from ...audio.metrics import TO_FLOAT, Scores, score, si_sdr
+from ...audio.mixing import first_channel
 from ...audio.pairs import Pair
 from ...audio.streaming import enhance_samples
 from ..loading.systems import Loops
@@ -20,7 +22,7 @@ def score_clips(
     enhancers: Sequence[Loops],
     follows_float: Sequence[bool],
     metrics: list[str],
-    front_end: Framing,
+    front_end: BaseFrontEnd,
 ) -> np.ndarray:
     """Give (clips, systems, figures). The first system is no processing, and the others are `enhancers`.
 
@@ -31,9 +33,17 @@ def score_clips(
     for pair in pairs:
         gain = np.float32(fitting_gain(peak_of(pair.noisy)))
         # With no clean recording, levels are taken against the input.
-        given = pair.read(rate) if pair.clean else [read_mono(pair.noisy, rate)] * 2
-        reference, noisy = (samples * gain for samples in given)
-        estimates = [noisy, *(enhance_samples(noisy, new_loop(), front_end) for new_loop in new_loops)]
+        heard = read_input(pair.noisy, front_end)
+        given = (
+            pair.matched(read_reference(pair.clean, front_end), heard, rate)
+            if pair.clean
+            else (first_channel(heard), heard)
+        )
+        reference, heard = (samples * gain for samples in given)
+        estimates = [
+            noisy := first_channel(heard),
+            *(enhance_samples(heard, new_loop(), front_end) for new_loop in new_loops),
+        ]
         closeness = [si_sdr(before, after) if before.any() else np.nan for before, after in pairwise(estimates)]
         if pair.clean:
             scores = [score(reference, noisy, estimate, rate) for estimate in estimates]

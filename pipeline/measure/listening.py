@@ -6,7 +6,9 @@ from pathlib import Path
 
 import numpy as np
 
-from ...audio.files import fitting_gain, peak_of, read_mono, wav_bytes
+from ...audio.channels import read_input
+from ...audio.files import fitting_gain, peak_of, wav_bytes
+from ...audio.mixing import first_channel
 from ...audio.streaming import enhance_samples
 from ..loading.model import Model
 from ..loading.systems import firmware_systems, float_systems
@@ -28,7 +30,7 @@ class Listener:
         self._heard = functools.cache(self._enhanced)
 
     def _opening(self, path: Path) -> np.ndarray:
-        samples = read_mono(path, self._front_end.sample_rate, SAMPLE_SECONDS)
+        samples = read_input(path, self._front_end, SAMPLE_SECONDS)
         return samples * np.float32(fitting_gain(peak_of(path)))
 
     def _enhanced(self, path: Path, kind: str, name: str) -> np.ndarray:
@@ -61,7 +63,7 @@ class Listener:
         for title, (ranking, reason) in kinds.items():
             for name, figure in list(ranking.get(width, {}).items())[:1]:
                 path = self._folder / name
-                sounds = {"noisy": self._noisy(path)}
+                sounds = {"noisy": first_channel(self._noisy(path))}
                 sounds |= {kind: self._heard(path, kind, width) for kind, own in self._systems.items() if width in own}
                 yield Listening(
                     f"{title}, {width}", f"{name} {reason.format(figure)}.", self._front_end.sample_rate, sounds

@@ -4,9 +4,11 @@ from pathlib import Path
 
 import numpy as np
 
+from ...audio.channels import read_input
 from ...audio.delay import measure_delay
-from ...audio.files import find_audio, read_mono, to_pcm
-from ...audio.front_ends.framing import Framing
+from ...audio.files import find_audio, to_pcm
+from ...audio.front_ends.base import BaseFrontEnd
+from ...audio.mixing import first_channel
 from ...graph.gating.masks import gated_layers, masks_of
 from ...graph.ir import CODE_LIMITS
 from ...graph.macs import graph_macs
@@ -19,10 +21,10 @@ GATED_FRAMES = 200
 RANDOM_FRAMES = 12
 
 
-def demo_frames(front_end: Framing) -> np.ndarray:
-    """Cut the demo clip into hops."""
-    samples = read_mono(DEMO_CLIP, front_end.sample_rate)
-    return samples[: len(samples) // front_end.hop * front_end.hop].reshape(-1, front_end.hop)
+def demo_frames(front_end: BaseFrontEnd) -> np.ndarray:
+    """Cut the demo clip into hops, with any channels interleaved."""
+    samples = read_input(DEMO_CLIP, front_end)
+    return samples[: len(samples) // front_end.hop * front_end.hop].reshape(-1, front_end.hop * front_end.channels)
 
 
 def profiling_audio(model: Model) -> tuple[str, list[Path]]:
@@ -45,17 +47,17 @@ def stimulus(model: Model, index: int) -> np.ndarray:
             shape, limits = (1 if variant.front_end else RANDOM_FRAMES, tensor.size), CODE_LIMITS.get(tensor.dtype)
             parts.append((rng.integers(*limits, shape) if limits else rng.random(shape)).astype(tensor.dtype))
         return np.hstack([part.view(np.int8) for part in parts])
-    frames, samples = GATED_FRAMES if masks_of(variant.graph) else AUDIO_FRAMES, np.zeros(0, np.float32)
+    frames, samples = GATED_FRAMES if masks_of(variant.graph) else AUDIO_FRAMES, front_end.silence(0)
     for path in profiling_audio(model)[1]:
         if len(samples) < frames * front_end.hop:
-            samples = np.append(samples, read_mono(path, front_end.sample_rate, frames * front_end.frame_seconds))
-    return np.resize(to_pcm(samples), (frames, front_end.hop))
+            samples = np.concatenate([samples, read_input(path, front_end, frames * front_end.frame_seconds)])
+    return np.resize(to_pcm(samples), (frames, front_end.hop * front_end.channels))
 
 
-def measured_latency_ms(model: Model, index: int, front_end: Framing) -> float | None:
+def measured_latency_ms(model: Model, index: int, front_end: BaseFrontEnd) -> float | None:
     """Measure the delay through the firmware, plus the wait for one hop."""
-    samples = demo_frames(front_end).ravel()
-    delay = measure_delay(samples, model.host.stream(index)(samples))
+    samples = demo_frames(front_end).reshape(-1, front_end.channels)
+    delay = measure_delay(first_channel(samples), model.host.stream(index)(samples))
     return None if delay is None else 1000 * (delay + front_end.hop) / front_end.sample_rate
 
 

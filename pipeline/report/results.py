@@ -6,11 +6,11 @@ from typing import Literal
 from pydantic import BaseModel, computed_field
 
 from ...export.precision_report import PrecisionReport
+from ...export.wiring import Wiring
 from ...firmware_harness.cycles.share import Share
 from ...firmware_harness.runners.real_time import Load
 from ...firmware_harness.targets.budget import Limit, Verdict, overall
 from ...firmware_harness.targets.ethos import EthosEstimate
-from ...graph.pairing import Wiring
 
 Quality = dict[str, float | None]
 """A metric's mean over the clips, or None if it could score none."""

@@ -200,6 +200,10 @@ def precision_table(width: str, precision: PrecisionReport, most: int | None = N
         f"Layers: {', '.join(f'{count} {name}' for name, count in counts.most_common())}.",
         f"Distortion against float measured {precision.distortion_db:.1f} dB, {verdict} the tolerance of "
         f"{precision.tolerance_db:g} dB; the worst clip {precision.worst_clip_db:.1f} dB.",
+        *(
+            f"The output {name!r} is {each.mean_error:.2g} from float in the mean."
+            for name, each in precision.outputs.items()
+        ),
         "Each layer's share of it is an estimate.",
         f"Saturation is counted in {OVERLOAD_FRAMES} frames of clipping speech: {some_of(saturated) or 'none'}.",
         *([f"Float islands: {some_of(islands, 5 if most else len(islands))}."] if islands else []),
@@ -229,9 +233,10 @@ def wiring_tables(report: Report) -> list[Table]:
     return [
         Table(
             f"Ports of {each.model}",
-            ["input", "output", "why they are paired"],
-            [[each.audio_input, each.audio_output, "the audio"]]
+            ["input", "output", "what it is"],
+            [[each.audio_input, each.audio_output, "the audio"]] * bool(each.audio_output)
             + [[state.input, state.output, state.reason] for state in each.states]
+            + [[name, "-", remark] for name, remark in each.remarks]
             + [["-", name, "not used"] for name in each.unused_outputs],
             [],
         )

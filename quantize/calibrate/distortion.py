@@ -12,10 +12,11 @@ from torch import Tensor
 from ...audio.front_ends.features import FrontEnd
 from ...audio.front_ends.framing import Framing
 from ...audio.front_ends.kinds import AnyFrontEnd
-from ...audio.front_ends.plain import PlainFrontEnd, is_planar
+from ...audio.front_ends.plain import PlainFrontEnd
+from ...audio.front_ends.ports import positions
 from ...audio.mixing import amplitude
-from ...export.tflite.runtime import Runtime
-from .evidence import Distortion
+from ...export.tflite.runtime import Feed, Runtime
+from .evidence import Distortion, output_errors
 from .recording import Take
 
 COMPRESSION = 0.3
@@ -52,9 +53,9 @@ def _plain(front_end: PlainFrontEnd, stage: int, source: Tensor, result: Tensor,
     if stage or front_end.io == "waveform":
         spectra = torch.view_as_real(torch.fft.rfft(flat * torch.hann_window(flat.shape[1])))
     elif front_end.io == "mask":
-        spectra = (source.flatten(1) * flat)[..., None]
+        spectra = (source.flatten(1)[:, positions(tuple(source.shape[1:]), (front_end.bins,))[0]] * flat)[..., None]
     else:
-        spectra = flat.unflatten(1, (2, -1)).mT if is_planar(result.shape[1:]) else flat.unflatten(1, (-1, 2))
+        spectra = flat[:, positions(tuple(result.shape[1:]), (front_end.bins, 2))[0]]
     return spectra / gains[:, None, None]
 
 
@@ -75,11 +76,15 @@ def measure_distortion(content: bytes, takes: Sequence[Take]) -> Distortion:
     runtime, distortions = Runtime(content), []
     half = runtime.front_end.sample_rate * 16 // 1000
     framing = Framing(fft_size=2 * half, hop=half, window="hann")
-    for take in (each for each in takes if each.level_db in JUDGED_LEVELS_DB):
-        gain, outputs = amplitude(take.level_db), np.stack([take.enhanced, runtime.frame_loop()(take.noisy)])
+    judged, sides = [each for each in takes if each.level_db in JUDGED_LEVELS_DB], list[Feed]()
+    for take in judged:
+        loop = runtime.frame_loop(start=take.controls, watch=lambda seen: sides.append(dict(seen)))
+        gain, outputs = amplitude(take.level_db), np.stack([take.enhanced, loop(take.noisy)])
         spectra = torch.view_as_real(torch.from_numpy(framing.spectra(np.pad(outputs, ((0, 0), (half, half))) / gain)))
         wanted, actual = compressed(spectra.nan_to_num(1e6, 1e6, -1e6), torch.tensor([gain]), rms_of(spectra[0]))
         distortions.append((actual - wanted).square().sum() / wanted.square().sum().clamp_min(1e-20))
     bounded = torch.stack(distortions).clamp(1e-12, 1e3)
+    floats = [each.side_outputs for each in judged]
+    joined = [{name: np.concatenate([each[name] for each in runs]) for name in floats[0]} for runs in (floats, sides)]
     # Geometric, so that one take on which the model is unstable does not decide for all.
-    return Distortion(float(bounded.log().mean().exp()), float(bounded.max()))
+    return Distortion(float(bounded.log().mean().exp()), float(bounded.max()), output_errors(*joined))

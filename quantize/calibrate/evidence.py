@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...export.precision_report import LayerError
+from ...export.precision_report import LayerError, OutputError, decibels
 from ...export.tflite.runtime import Feed
 from ...export.variant import Variant
 from ...graph.ir import Tensor
@@ -31,6 +31,20 @@ class Distortion(NamedTuple):
 
     mean: float
     worst: float
+    outputs: Mapping[str, OutputError]
+    """For those that are not audio, by name."""
+
+
+def output_errors(wanted: Feed, actual: Feed) -> dict[str, OutputError]:
+    """Hold each of the float model's outputs against the quantized one's."""
+    errors = {name: np.nan_to_num(actual[name] - values.astype(np.float64), nan=1e6) for name, values in wanted.items()}
+    return {
+        name: OutputError(
+            mean_error=float(np.abs(each).mean()),
+            distortion_db=decibels(np.square(each).sum() / max(np.square(wanted[name], dtype=np.float64).sum(), 1e-20)),
+        )
+        for name, each in errors.items()
+    }
 
 
 class Evidence:

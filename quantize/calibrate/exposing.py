@@ -3,15 +3,16 @@
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from ...audio.front_ends.framing import FloatFrameLoop
 from ...export.tflite.runtime import Feed, Runtime
+from ...export.tflite.runtime import Watcher as SideWatcher
 from ...export.tflite.writer import write_tflite
-from ...export.variant import Variant
+from ...export.variant import Variant, stages_of
 from ...graph.ir import Graph, Node, Tensor
-from ...graph.passes.cleaning import part_for
 from ..rewrite.scales import key
 
 Watcher = Callable[[int, Feed, np.ndarray], None]
@@ -34,7 +35,7 @@ class Exposed:
 
     def __init__(self, variant: Variant) -> None:
         graph = variant.graph
-        self.stages = [part_for(graph, [result]) for result in graph.stage_outputs]
+        self.stages = stages_of(variant)
         self.columns: list[dict[str, slice]] = []
         """For each stage, where each role lies among its values."""
         observed = Graph(list(graph.nodes), graph.inputs, list(graph.outputs), graph.states)
@@ -54,12 +55,14 @@ class Exposed:
             observed.outputs.append(Tensor(f"exposed {len(self.columns)}", (ends[-1],)))
             observed.nodes.append(Node("concat", list(rows.values()), observed.outputs[-1], {"axis": 0}))
         self._names = [port.name for port in observed.outputs[len(graph.outputs) :]]
-        self._runtime = Runtime(write_tflite(replace(variant, graph=observed)))
+        self.runtime = Runtime(write_tflite(replace(variant, graph=observed)))
 
-    def frame_loop(self, watch: Watcher, start: Feed | None = None) -> FloatFrameLoop:
-        return self._runtime.frame_loop(
-            lambda stage, feed: watch(stage, feed, self._runtime.output(self._names[stage])), start
-        )
+    def frame_loop(self, watch: Watcher, start: Feed | None = None, sides: SideWatcher | None = None) -> FloatFrameLoop:
+        return self.runtime.frame_loop(partial(self.show, watch), start, sides)
+
+    def show(self, watch: Watcher, stage: int, feed: Feed) -> None:
+        """Let `watch` see the step that has just run."""
+        watch(stage, feed, self.runtime.output(self._names[stage]))
 
     def filled(self, value: float) -> list[np.ndarray]:
         """For each stage, an array as long as its values."""

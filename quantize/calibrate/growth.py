@@ -3,11 +3,14 @@
 A frame counter is one, and so is a running sum. Calibration's few seconds would give them far too little room.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 
 from ...export.tflite.runtime import Feed
 from ..rewrite.scales import HEADROOM, Span
-from .recording import Recording
+from .exposing import Watcher
+from .recording import Recorder
 
 REPEATS = 4
 """Of one second. A state that forgets is the same after each, and one that adds up has moved on by as much again."""
@@ -19,27 +22,30 @@ AUDIBLE_POWER = 1e-4
 VANISHED = 1 / 8
 
 
-def unbounded_tensors(recording: Recording, sample_rate: int, hop: int) -> set[str]:
+Play = Callable[[Watcher, Feed], np.ndarray]
+"""Plays about a second from some states, and gives the output."""
+
+
+def unbounded_tensors(recording: Recorder, play: Play) -> set[str]:
     """Find the tensors that outgrow any range.
 
     By role. Empty unless holding the states within their calibrated range would be heard.
     """
-    second = np.resize(next(take.noisy for take in recording.takes if take.level_db == 0), sample_rate // hop * hop)
     exposed, spans, states = recording.exposed, recording.spans, dict[str, np.ndarray]()
 
     def keep_states(stage: int, feed: Feed, _values: np.ndarray) -> None:
         states.update({past.name: feed[past.name] for past, _ in exposed.stages[stage].states})
 
-    loop, seen = exposed.frame_loop(keep_states), list[Feed]()
+    seen = list[Feed]()
     for _ in range(REPEATS):
-        loop(second)
+        play(keep_states, dict(states))
         seen.append(dict(states))
     late = {name: _extrapolated(np.array([each[name] for each in seen])) for name in states}
     for _ in range(RETREATS):
         if all(np.array_equal(late[name], _held(late[name], spans[name]), equal_nan=True) for name in states):
             return set()
         # A bounded state, such as a GRU's, falls back from a value that it cannot reach.
-        exposed.frame_loop(keep_states, late)(second)
+        play(keep_states, late)
         is_too_far = {name: _falls_back(seen[-1][name] - seen[-2][name], states[name] - late[name]) for name in states}
         if not any(each.any() for each in is_too_far.values()):
             break
@@ -50,7 +56,7 @@ def unbounded_tensors(recording: Recording, sample_rate: int, hop: int) -> set[s
     def keep_peaks(stage: int, _feed: Feed, values: np.ndarray) -> None:
         np.fmax(peaks[stage], np.abs(values), out=peaks[stage])
 
-    wanted, actual = exposed.frame_loop(keep_peaks, late)(second), exposed.frame_loop(lambda *_: None, held)(second)
+    wanted, actual = play(keep_peaks, late), play(lambda *_: None, held)
     if np.square(actual - wanted).sum() <= AUDIBLE_POWER * np.square(wanted).sum():
         return set()
     return {

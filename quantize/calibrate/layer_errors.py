@@ -5,7 +5,8 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from ...export.precision_report import FRAME_SCALED, OVERLOAD_DB, OVERLOAD_FRAMES, LayerError
+from ...audio.mixing import repeated_to
+from ...export.precision_report import FRAME_SCALED, OVERLOAD_DB, OVERLOAD_FRAMES, LayerError, decibels
 from ...export.tflite.runtime import Feed
 from ...export.variant import Variant
 from ...graph.gating.masks import gated_layers
@@ -16,22 +17,17 @@ from .exposing import Exposed
 from .recording import at_level
 
 
-def decibels(power: float) -> float:
-    """Convert a ratio of powers to dB, to one decimal."""
-    return round(10 * math.log10(max(power, 1e-20)), 1)
-
-
 def layer_errors(
     original: Variant,
-    exposed: Exposed,
+    peaks: Mapping[str, np.ndarray],
     forms: Mapping[Tensor, list[Tensor]],
-    clips: Sequence[np.ndarray],
     rounding: Mapping[tuple[str, str], float],
     weight_harms: Mapping[str, float],
 ) -> list[LayerError]:
     """Rank the layers by their harm.
 
     `forms` are what each tensor of the float `original` became. Each turn of a loop adds to one row.
+    `peaks` are what `overloaded` gives.
     """
     graph, consumers = original.graph, original.graph.consumers()
     rows = {(key(state.input), "state"): (state.input, forms[state.input][0]) for state in graph.states}
@@ -54,8 +50,7 @@ def layer_errors(
         and {node.op for node in consumers[tensor]} not in ({"sigmoid"}, {"tanh"}, {"step"})
         and tensor not in unseen
     }
-    assert original.front_end is not None
-    peaks, layers = _overloaded(exposed, clips, original.front_end.hop), []
+    layers = []
     for (name, op), (_, form) in rows.items():
         has_weights, (lows, highs) = op in WEIGHT_CHANNEL_AXIS, peaks.get(name, np.zeros((2, 1)))
         low, high = limits.get((name, op), (-math.inf, math.inf))
@@ -76,8 +71,8 @@ def layer_errors(
     return sorted(layers, key=lambda layer: math.inf if layer.distortion_db is None else -layer.distortion_db)
 
 
-def _overloaded(exposed: Exposed, clips: Sequence[np.ndarray], hop: int) -> dict[str, np.ndarray]:
-    """Each tensor's lowest and highest value in each frame of audio that is too loud."""
+def overloaded(exposed: Exposed, clips: Sequence[np.ndarray], hop: int) -> dict[str, np.ndarray]:
+    """Give each tensor's lowest and highest value in each frame of audio that is too loud."""
     starts = [[own.start for own in columns.values()] for columns in exposed.columns]
     seen: list[list[list[np.ndarray]]] = [[] for _ in starts]
 
@@ -85,7 +80,7 @@ def _overloaded(exposed: Exposed, clips: Sequence[np.ndarray], hop: int) -> dict
         seen[stage].append([extreme.reduceat(values, starts[stage]) for extreme in (np.fmin, np.fmax)])
 
     loud = np.concatenate([at_level(clip, OVERLOAD_DB, hop)[: OVERLOAD_FRAMES * hop // len(clips)] for clip in clips])
-    exposed.frame_loop(watch)(np.resize(loud, OVERLOAD_FRAMES * hop))
+    exposed.frame_loop(watch)(repeated_to(loud, OVERLOAD_FRAMES * hop))
     return {
         name: ends
         for columns, frames in zip(exposed.columns, seen, strict=True)

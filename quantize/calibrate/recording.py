@@ -1,20 +1,23 @@
 """Calibration data: what the network really sees when audio runs through the frame loop."""
 
+import itertools
 import math
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
-from ...audio.files import find_audio, from_pcm, read_mono, to_pcm
-from ...audio.mixing import SPEECH_RMS, active_rms, amplitude
+from ...audio.files import find_audio, from_pcm, read_channels, to_pcm
+from ...audio.mixing import SPEECH_RMS, active_rms, amplitude, first_channel
 from ...core.errors import InputError
 from ...export.tflite.runtime import Feed
 from ...export.variant import Variant
 from ..rewrite.scales import Span
 from .evidence import Excerpt
-from .exposing import Exposed
+from .exposing import Exposed, Watcher
 
 LEVELS_DB = (10, 0, -20, -35)
 """Relative to speech at -26 dBFS: from clipping now and then to a distant talker."""
@@ -38,12 +41,12 @@ def with_treble(clip: np.ndarray, sample_rate: int) -> np.ndarray:
     return (clip + np.diff(clip, prepend=0) * carrier).astype(np.float32)
 
 
-def read_calibration(folder: Path, sample_rate: int) -> list[np.ndarray]:
+def read_calibration(folder: Path, sample_rate: int, channels: int = 1) -> list[np.ndarray]:
     """Read the openings of files spread evenly over `folder`, so that its size does not set the cost."""
     paths = find_audio(folder)
     chosen = paths[:: math.ceil(len(paths) / MOST_CLIPS)]
-    clips = [read_mono(path, sample_rate, most_seconds=TOTAL_SECONDS / len(chosen)) for path in chosen]
-    audible = [clip for clip in clips if clip.any() and len(clip) >= sample_rate // 10]
+    clips = [read_channels(path, sample_rate, channels, most_seconds=TOTAL_SECONDS / len(chosen)) for path in chosen]
+    audible = [clip for clip in clips if first_channel(clip).any() and len(clip) >= sample_rate // 10]
     if not audible:
         raise InputError(f"the calibration audio in {folder} is silent, or shorter than 0.1 s a file")
     return audible
@@ -56,6 +59,8 @@ class Take:
     level_db: int
     noisy: np.ndarray
     enhanced: np.ndarray
+    controls: Feed
+    side_outputs: Feed
 
 
 def at_level(clip: np.ndarray, level_db: int, hop: int) -> np.ndarray:
@@ -63,26 +68,15 @@ def at_level(clip: np.ndarray, level_db: int, hop: int) -> np.ndarray:
     return from_pcm(to_pcm(clip[: len(clip) // hop * hop] * (SPEECH_RMS / active_rms(clip)) * amplitude(level_db)))
 
 
-class Recording:
-    """Every clip at every level through the float model: its outputs, some excerpts, and each tensor's range."""
+class Recorder:
+    """Watches a float model for `frames` in all. It keeps each tensor's range, and some excerpts."""
 
-    def __init__(self, variant: Variant, clips: Sequence[np.ndarray]) -> None:
-        assert variant.front_end is not None
-        self.exposed, self.excerpts, self.takes = Exposed(variant), list[Excerpt](), list[Take]()
-        self._hop = hop = variant.front_end.hop
+    def __init__(self, variant: Variant, frames: int) -> None:
+        self.exposed, self.excerpts = Exposed(variant), list[Excerpt]()
         self._lows, self._highs = self.exposed.filled(0), self.exposed.filled(0)
-        frames = len(LEVELS_DB) * sum(len(clip) // hop for clip in clips)
         self._wanted = iter(np.random.default_rng(0).permutation(frames) < EXCERPTS)
-        for clip in (each for each in clips if len(each) >= hop):
-            for level_db in LEVELS_DB:
-                self._play(at_level(clip, level_db, hop), level_db)
-        if not self.takes:
-            raise InputError("the calibration audio is shorter than one hop")
-        # A muted microphone takes a logarithm further than any sound does.
-        opening = self.takes[0].noisy[: SILENT_FRAMES * hop]
-        self.exposed.frame_loop(self._widen)(
-            np.concatenate([opening, np.zeros(SILENT_FRAMES * hop, np.float32), opening])
-        )
+        # With no state, one frame shows all that rounding does.
+        self._excerpt_frames = EXCERPT_FRAMES if variant.front_end or variant.graph.states else 1
 
     @property
     def spans(self) -> dict[str, Span]:
@@ -93,28 +87,66 @@ class Recording:
             for name, own in columns.items()
         }
 
-    def _widen(self, stage: int, _feed: Feed, values: np.ndarray) -> None:
+    def widen(self, stage: int, _feed: Feed, values: np.ndarray) -> None:
         # Inside a float island, 0 / 0 may be harmless.
         np.fmin(self._lows[stage], values, out=self._lows[stage])
         np.fmax(self._highs[stage], values, out=self._highs[stage])
 
-    def _play(self, noisy: np.ndarray, level_db: int) -> None:
-        length, stages = len(noisy) // self._hop, self.exposed.stages
+    @contextmanager
+    def watching(self, length: int, level_db: int = 0) -> Iterator[Watcher]:
+        """For one stream of that many frames."""
         states: dict[int, Feed] = {frame: {} for frame in range(length) if next(self._wanted)}
-        inputs: dict[str, list[np.ndarray]] = {stage.stage_inputs[0].name: [] for stage in stages}
+        inputs, counts = defaultdict[str, list[np.ndarray]](list), Counter[int]()
 
         def watch(stage: int, feed: Feed, values: np.ndarray) -> None:
-            self._widen(stage, feed, values)
-            source = list(inputs)[stage]
-            if len(inputs[source]) in states:
-                states[len(inputs[source])] |= {past.name: feed[past.name] for past, _ in stages[stage].states}
-            inputs[source].append(feed[source])
+            self.widen(stage, feed, values)
+            graph = self.exposed.stages[stage]
+            if counts[stage] in states:
+                states[counts[stage]] |= {past.name: feed[past.name] for past, _ in graph.states}
+            for name in names[stage]:
+                inputs[name].append(feed[name])
+            counts[stage] += 1
 
-        enhanced = self.exposed.frame_loop(watch)(noisy)
-        if not np.isfinite(enhanced).all():
-            raise InputError("the float model gives NaN or infinite values on the calibration audio")
-        self.takes.append(Take(level_db, noisy, enhanced))
+        names = [[port.name for port in graph.plain_inputs] for graph in self.exposed.stages]
+        yield watch
         for first, state in states.items():
-            chosen = np.minimum(np.arange(first, first + EXCERPT_FRAMES), length - 1)
+            chosen = np.minimum(np.arange(first, first + self._excerpt_frames), length - 1)
             frames = {name: np.stack([values[at] for at in chosen]) for name, values in inputs.items()}
             self.excerpts.append(Excerpt(state, frames, level_db))
+
+
+class Recording(Recorder):
+    """Every clip at every level through the float model. Each control takes its ends in turn with its first value."""
+
+    def __init__(self, variant: Variant, clips: Sequence[np.ndarray]) -> None:
+        front_end = variant.front_end
+        assert front_end is not None
+        hop, self.takes = front_end.hop, list[Take]()
+        super().__init__(variant, len(LEVELS_DB) * sum(len(clip) // hop for clip in clips))
+        shapes, ends = (
+            {port.name: port.shape for port in variant.graph.inputs},
+            itertools.cycle(("value", "high", "low")),
+        )
+        for clip, level_db in itertools.product((each for each in clips if len(each) >= hop), LEVELS_DB):
+            noisy, end, sides = at_level(clip, level_db, hop), next(ends), dict[str, np.ndarray]()
+            controls = {
+                each.name: np.full(shapes[each.name], getattr(each, end), np.float32) for each in front_end.controls
+            }
+            with self.watching(len(noisy) // hop, level_db) as watch:
+                enhanced = self.exposed.frame_loop(watch, controls, sides.update)(noisy)
+            if not np.isfinite(enhanced).all():
+                raise InputError("the float model gives NaN or infinite values on the calibration audio")
+            self.takes.append(
+                Take(
+                    level_db,
+                    noisy,
+                    enhanced,
+                    controls,
+                    {each.name: sides[each.name] for each in front_end.side_outputs},
+                )
+            )
+        if not self.takes:
+            raise InputError("the calibration audio is shorter than one hop")
+        # A muted microphone takes a logarithm further than any sound does.
+        opening = self.takes[0].noisy[: SILENT_FRAMES * hop]
+        self.exposed.frame_loop(self.widen)(np.concatenate([opening, front_end.silence(SILENT_FRAMES * hop), opening]))

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from ...audio.mixing import repeated_to
 from ...export.precision_report import LayerError
 from ...export.tflite.writer import write_tflite
 from ...export.variant import Variant
@@ -11,7 +12,7 @@ from ...graph.ir import Tensor
 from .distortion import measure_distortion
 from .evidence import Distortion, Evidence
 from .growth import unbounded_tensors
-from .layer_errors import layer_errors
+from .layer_errors import layer_errors, overloaded
 from .recording import Recording
 from .stated_ranges import stated_spans
 
@@ -32,7 +33,11 @@ class StreamEvidence(Evidence):
         # Without floats, nothing could hold such a tensor.
         if not front_end.has_float_ports:
             return set()
-        return unbounded_tensors(self._recording, front_end.sample_rate, front_end.hop)
+        usual = next(take.noisy for take in self._recording.takes if take.level_db == 0)
+        second = repeated_to(usual, front_end.sample_rate // front_end.hop * front_end.hop)
+        return unbounded_tensors(
+            self._recording, lambda watch, start: self._recording.exposed.frame_loop(watch, start)(second)
+        )
 
     def distortion(self, quantized: Variant) -> Distortion:
         return measure_distortion(write_tflite(quantized), self._takes)
@@ -43,4 +48,6 @@ class StreamEvidence(Evidence):
         rounding: Mapping[tuple[str, str], float],
         weight_harms: Mapping[str, float],
     ) -> list[LayerError]:
-        return layer_errors(self.variant, self._recording.exposed, forms, self._clips, rounding, weight_harms)
+        assert self.variant.front_end is not None
+        peaks = overloaded(self._recording.exposed, self._clips, self.variant.front_end.hop)
+        return layer_errors(self.variant, peaks, forms, rounding, weight_harms)

@@ -75,11 +75,16 @@ def _projection(
     variant: Variant, batch: Sequence[Excerpt], frames: list[Values], signs: torch.Generator
 ) -> torch.Tensor:
     """Its change has the distortion as its variance."""
-    assert variant.front_end is not None
+    graph, front_end = variant.graph, variant.front_end
     gains, total = torch.tensor([amplitude(each.level_db) for each in batch]), torch.zeros(())
-    for stage, (source, result) in enumerate(zip(variant.graph.stage_inputs, variant.graph.stage_outputs, strict=True)):
-        spectra = torch.stack([heard(variant.front_end, stage, each[source], each[result], gains) for each in frames])
-        sounds = compressed(spectra, gains, rms_of(spectra))
+    sides = {each.name for each in front_end.side_outputs} if front_end else {port.name for port in graph.plain_outputs}
+    judged = [torch.stack([each[port] for each in frames]) for port in graph.plain_outputs if port.name in sides]
+    for stage, result in enumerate(graph.stage_outputs):
+        assert front_end is not None
+        source = graph.audio_inputs(stage)[0]
+        spectra = torch.stack([heard(front_end, stage, each[source], each[result], gains) for each in frames])
+        judged.append(compressed(spectra, gains, rms_of(spectra)))
+    for sounds in judged:
         random = torch.randint(2, sounds.shape, generator=signs) * 2 - 1
         total = total + (sounds * random).sum() / sounds.detach().norm().clamp_min(1e-10)
     return total

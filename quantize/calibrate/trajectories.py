@@ -48,4 +48,4 @@ class BlockEvidence(Evidence):
         networks = in_onnx_runtime(self.variant), in_onnx_runtime(quantized)
         pairs = [[network(*call) for network in networks] for call in self._judged]
         errors = [float(np.square(actual - wanted).sum() / np.square(wanted).sum()) for wanted, actual in pairs]
-        return Distortion(float(np.mean(errors)), max(errors))
+        return Distortion(float(np.mean(errors)), max(errors), {})

@@ -9,7 +9,7 @@ import pytest
 import soundfile
 from helpers import assert_files_match_tflm, build, run
 from onnx import TensorProto, helper, numpy_helper
-from onnx_oracle import FLAGS, MASK, in_onnx_runtime, unfused_session
+from onnx_oracle import FLAGS, MASK, MASK_FRONT_END, in_onnx_runtime, unfused_session
 from stapes import pipeline
 from stapes.audio.files import to_pcm
 from stapes.audio.front_ends.framing import FloatFrameLoop
@@ -52,7 +52,7 @@ def in_float(samples, **settings):
 
 
 def expected_of(samples):
-    return in_onnx_runtime("step.onnx", pipeline.Settings(**MASK).front_end, samples)
+    return in_onnx_runtime("step.onnx", MASK_FRONT_END, samples)
 
 
 def save_two_states(inputs, outputs, **defaults):
@@ -89,7 +89,7 @@ def test_numbers_do_not_pair_ports_and_the_advice_works(cli, noisy, inputs, outp
 @pytest.mark.parametrize("start", [0, 3])
 def test_a_state_with_a_default_moves_and_starts_there(noisy, start):
     save_two_states("x h_in c_in", "y h_out c_out", c_in=np.full((1, 6), float(start)))
-    session, front_end = unfused_session("step.onnx"), pipeline.Settings(**MASK).front_end
+    session, front_end = unfused_session("step.onnx"), MASK_FRONT_END
 
     def network(frames):
         feed, masks = {"h_in": np.zeros((1, 6), "f4")}, []
@@ -145,7 +145,7 @@ CONSTANTS |= {"before": [0, 0, 2, 0, 0, 0], "zero": [0], "last": [-2], "time": [
 @pytest.mark.parametrize("kind", LOOKS_BACK)
 def test_an_open_time_axis_gives_what_the_whole_clip_gives(noisy, kind):
     save(f"{LOOKS_BACK[kind]} \n y = Sigmoid h", *OPEN, **CONSTANTS)
-    session, front_end = unfused_session("step.onnx"), pipeline.Settings(**MASK).front_end
+    session, front_end = unfused_session("step.onnx"), MASK_FRONT_END
     whole = front_end.enhancer([lambda frames: session.run(None, {"x": frames.T[None]})[0][0].T])
     assert si_sdr(FloatFrameLoop(front_end, whole)(noisy), in_float(noisy)) > 80
 

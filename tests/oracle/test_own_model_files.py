@@ -9,7 +9,7 @@ import onnx
 import pytest
 import torch
 from helpers import assert_files_match_tflm
-from onnx_oracle import FLAGS, MASK, in_onnx_runtime, unfused_session
+from onnx_oracle import FLAGS, MASK, MASK_FRONT_END, in_onnx_runtime, unfused_session
 from onnxruntime import quantization
 from stapes import pipeline
 from stapes.audio.front_ends.framing import FloatFrameLoop
@@ -149,7 +149,7 @@ np.savez("masks.npz", **{"step.keras": masks, "saved": feedforward(frames[:, Non
 
 
 def test_keras_and_saved_models(cli, noisy):
-    front_end, samples = pipeline.Settings(**MASK).front_end, noisy[:960]
+    front_end, samples = MASK_FRONT_END, noisy[:960]
     np.save("frames.npy", np.abs(front_end.spectra(np.pad(samples, (front_end.delay, 0)))))
     Path("make.py").write_text(KERAS_SCRIPT)
     subprocess.run([sys.executable, "make.py"], check=True, capture_output=True)

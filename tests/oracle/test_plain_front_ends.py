@@ -24,6 +24,12 @@ FRONT_ENDS = [
         ("mask", 144, 96, "sqrt-hann", 1, 8000),
         ("waveform", 48, 48, "none", 1, 8000),
         ("waveform", 256, 64, "hann", 1, 16000),
+        # LC3's frames of 7.5 ms, which end part of the way through a vector.
+        ("mask", 360, 180, "vorbis", 1, 24000),
+        ("mask", 120, 60, "hamming", 1, 8000),
+        ("mask", 512, 100, "hann", 1, 16000),
+        ("mask", 240, 60, "low-delay", 1, 16000),
+        ("waveform", 60, 60, "none", 1, 8000),
     ]
 ]
 
@@ -64,6 +70,8 @@ def test_the_c_is_the_float_loop_and_the_same_on_every_core(front_end, noisy):
     networks = [lambda x, own=own: x * own for own in gains]
     if front_end.io == "mask":
         stages[0], networks[0] = scaling(shapes[0], gains[0], "minimum"), lambda x: np.minimum(x, gains[0])
+    for stage, graph in enumerate(stages):
+        graph.inputs[0].stage = graph.outputs[0].stage = stage
     graphs = {"w100": side_by_side(*stages, "second/") if len(stages) == 2 else stages[0]}
     pcm = np.resize(harsh_pcm(noisy), len(harsh_pcm(noisy)) // front_end.hop * front_end.hop)
     expected = FloatFrameLoop(front_end, front_end.enhancer(networks))(from_pcm(pcm))
@@ -87,11 +95,10 @@ def test_a_wild_network_saturates_or_is_muted_but_never_wraps(gain, noisy):
 @pytest.mark.parametrize(
     ("flags", "complaint"),
     [
-        ("--io mask --fft 512", "needs --hop and --window too"),
         ("--io mask --fft 448 --hop 224 --window hann", "no prime factor but 2, 3 and 5"),
         ("--io mask --fft 512 --hop 512 --window hann", "must overlap by more"),
-        ("--io mask --fft 512 --hop 100 --window hann", "multiple of 8"),
-        ("--io spectrum --fft 512 --hop 256 --window hann", "'complex', 'mask' or 'waveform'"),
+        ("--io mask --fft 512 --hop 101 --window hann", "must be even"),
+        ("--io spectrum --fft 512 --hop 256 --window hann", "'complex', 'mask', 'waveform' or 'none'"),
         ("--io mask --fft 512 --hop 256 --window hann --rate 4000", "8000"),
         ("--io mask --fft 512 --hop 256 --window hann", "has a front end of its own"),
     ],

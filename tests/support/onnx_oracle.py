@@ -4,8 +4,10 @@ import numpy as np
 import onnxruntime
 from helpers import SMALL_FRONT_END
 from stapes.audio.front_ends.framing import FloatFrameLoop
+from stapes.audio.front_ends.plain import PlainFrontEnd
 
 MASK = {**SMALL_FRONT_END, "io": "mask"}
+MASK_FRONT_END = PlainFrontEnd(io="mask", fft_size=64, hop=32, window="hann")
 FLAGS = [f"--{key}={value}" for key, value in MASK.items()]
 
 

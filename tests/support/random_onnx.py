@@ -2,9 +2,10 @@
 
 import numpy as np
 from onnx import TensorProto, helper, numpy_helper
-from stapes.export.foreign import bare_tflite
+from stapes.export.foreign import bare
 from stapes.export.onnx.file import run_node
 from stapes.export.onnx.original import OnnxOriginal
+from stapes.export.tflite.writer import write_tflite
 
 MOVES = ("transpose", "sliced", "padded", "gathered", "shuffled", "scattered", "tiled", "joined", "enlarged")
 LAYERS = (
@@ -14,7 +15,7 @@ LAYERS = (
 
 
 def onnx_to_tflite(model):
-    return bare_tflite(OnnxOriginal(model))
+    return write_tflite(bare(OnnxOriginal(model)))
 
 
 class RandomOnnx:

@@ -11,6 +11,8 @@ EXPORT int host_bytes(void) { return (int)sizeof(firmware); }
 
 EXPORT void host_init(firmware *f) { firmware_init(f); }
 
+EXPORT void host_set_controls(firmware *f, int is_high) { firmware_set_controls(f, is_high); }
+
 /* A frame's inputs follow one another in `inputs`, and so do its outputs in `outputs`.
  * Unless `watched` is null, it gets the network's own outputs likewise. */
 EXPORT void host_run(firmware *f, int width, int frames, const char *inputs, char *outputs, char *watched)

@@ -1,0 +1,89 @@
+"""Lowers the ONNX operators that treat each value by itself."""
+
+import functools
+from collections.abc import Callable
+
+import numpy as np
+
+from ...graph.building.arithmetic import leak, power
+from ...graph.building.builder import Places
+from .choices import CHOICES
+from .operator import OnnxOperator
+
+UNARY_OPS = ("Abs", "Cos", "Exp", "Log", "Relu", "Sigmoid", "Sin", "Sqrt", "Tanh")
+CHAINED_OPS = {"Add": "add", "Sum": "add", "Sub": "sub", "Mul": "mul", "Div": "div", "Max": "maximum", "Min": "minimum"}
+ERF_TERMS = (1.128371, 0.1028341, -0.0003231857, -0.0005227757, 5.788256e-05, -1.975106e-06)
+
+
+def _chained(op: OnnxOperator, kind: str) -> Places:
+    return functools.reduce(functools.partial(op.apply, kind), map(op.input, range(len(op.operands))))
+
+
+def _power(op: OnnxOperator) -> Places:
+    if not op.is_constant(1):
+        logarithm = op.builder.constant(np.log(op.constant(0))) if op.is_constant(0) else op.apply("log", op.input())
+        return op.apply("exp", op.apply("mul", logarithm, op.input(1)))
+    x, exponents = (np.broadcast_to(each, op.result_shape) for each in (op.input(), op.constant(1)))
+    if np.ptp(exponents) == 0 and exponents.any():
+        return power(op.builder, x, float(exponents.flat[0]))
+    result = np.full(x.shape, op.builder.constant(1))
+    for exponent in set(exponents.ravel().tolist()) - {0}:
+        result[exponents == exponent] = power(op.builder, x[exponents == exponent], float(exponent))
+    return result
+
+
+def _clip(op: OnnxOperator) -> Places:
+    result, attributes = op.input(), {"stated_type": op.stated_type} if op.stated_type else {}
+    for index, bound in ((1, "maximum"), (2, "minimum")):
+        result = op.apply(bound, result, op.input(index), **attributes) if op.has(index) else result
+    return result
+
+
+def _hard_sigmoid(op: OnnxOperator) -> Places:
+    ramp = op.apply("add", op.apply("mul", op.input(), op.get("alpha", 0.2)), op.get("beta", 0.5))
+    return op.apply("minimum", op.apply("relu", ramp), 1.0)
+
+
+def _elu(op: OnnxOperator, alpha: float) -> Places:
+    bent = op.apply("elu", op.input())
+    return bent if alpha == 1 else op.apply("leaky_relu", bent, slope=alpha)
+
+
+def _softplus(op: OnnxOperator) -> Places:
+    """In the form that cannot overflow."""
+    tail = op.apply("exp", op.apply("mul", op.apply("abs", op.input()), -1.0))
+    return op.apply("add", op.apply("relu", op.input()), op.apply("log", op.apply("add", tail, 1.0)))
+
+
+def _error_function(op: OnnxOperator) -> Places:
+    """TFLM has none. The tanh of this odd polynomial is within 3e-6 of it."""
+    inside = op.apply("minimum", op.apply("maximum", op.input(), -4.0), 4.0)
+    return op.apply("tanh", op.odd_polynomial(inside, ERF_TERMS))
+
+
+def _hyperbolic(op: OnnxOperator) -> Places:
+    rising, falling = op.apply("exp", op.input()), op.apply("exp", op.apply("mul", op.input(), -1.0))
+    return op.apply("mul", op.apply("add" if op.kind == "Cosh" else "sub", rising, falling), 0.5)
+
+
+POINTWISE: dict[str, Callable[[OnnxOperator], Places]] = {
+    **dict.fromkeys(UNARY_OPS, lambda op: op.apply(op.kind.lower(), op.input())),
+    **dict.fromkeys(CHAINED_OPS, lambda op: _chained(op, CHAINED_OPS[op.kind])),
+    **CHOICES,
+    "Mean": lambda op: op.apply("mul", _chained(op, "add"), 1 / len(op.operands)),
+    "Neg": lambda op: op.apply("mul", op.input(), -1.0),
+    "Reciprocal": lambda op: op.apply("div", 1.0, op.input()),
+    "Pow": _power,
+    "Clip": _clip,
+    "PRelu": lambda op: leak(op.builder, op.input(), op.constant(1)),
+    "Erf": _error_function,
+    "Tan": lambda op: op.apply("div", op.apply("sin", op.input()), op.apply("cos", op.input())),
+    **dict.fromkeys(("Sinh", "Cosh"), _hyperbolic),
+    "LeakyRelu": lambda op: op.apply("leaky_relu", op.input(), slope=op.get("alpha", 0.01)),
+    "HardSwish": lambda op: op.apply("hard_swish", op.input()),
+    "HardSigmoid": _hard_sigmoid,
+    "Elu": lambda op: _elu(op, op.get("alpha", 1.0)),
+    "Selu": lambda op: op.apply("mul", _elu(op, op.get("alpha", 1.67326324)), op.get("gamma", 1.05070102)),
+    "Softplus": _softplus,
+    "Softsign": lambda op: op.apply("div", op.input(), op.apply("add", op.apply("abs", op.input()), 1.0)),
+}
