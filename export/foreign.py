@@ -94,20 +94,23 @@ def frames_of(front_end: StreamingFrontEnd, told: Told) -> list[Frame]:
     return [Frame(shape, 1 if stage or told.audio else front_end.channels, is_hop) for stage, shape in shapes]
 
 
-def with_look_ahead(variant: Variant) -> Variant:
-    """Measure how far the network holds the audio back, and make that part of the front end's delay."""
-    front_end = variant.front_end
-    assert isinstance(front_end, PlainFrontEnd)
+def look_ahead_in(content: bytes, front_end: PlainFrontEnd) -> PlainFrontEnd:
+    """Measure how far the network in a TFLite file holds the audio back, and make that part of the delay."""
     if front_end.io == "mask" and front_end.stages == 1:
         # Its mask meets the spectrum outside the network.
-        return variant
+        return front_end
     samples = speech(front_end.sample_rate)
     # With an odd seed the references are silent, so an echo canceller lets the speech through.
     samples = with_channels(samples[: len(samples) // front_end.hop * front_end.hop], front_end, seed=1)
-    heard = Runtime(write_tflite(variant)).frame_loop()(samples)
-    measured = look_ahead_of(first_channel(samples), heard, front_end)
+    measured = look_ahead_of(first_channel(samples), Runtime(content).frame_loop()(samples), front_end)
     known = front_end.look_ahead
-    return replace(variant, front_end=front_end.looking_ahead(max(measured, known) if known else measured))
+    return front_end.looking_ahead(max(measured, known) if known else measured)
+
+
+def with_look_ahead(variant: Variant) -> Variant:
+    """Give a width the delay that is measured on it."""
+    assert isinstance(variant.front_end, PlainFrontEnd)
+    return replace(variant, front_end=look_ahead_in(write_tflite(variant), variant.front_end))
 
 
 def _imported(

@@ -147,7 +147,10 @@ def _trial_feeds(shapes: Mapping[str, Shape]) -> Iterator[Feed]:
 
 
 def _nudged(values: np.ndarray) -> np.ndarray:
-    return np.asarray(values * np.random.default_rng(0).normal(1, NUDGE, values.shape), np.float32)
+    """A zero among other values moves too, since a phase can flip there."""
+    noise = np.random.default_rng(0).normal(0, NUDGE, values.shape)
+    least = np.abs(values).min(axis=tuple(range(1, values.ndim)), keepdims=True, initial=np.inf, where=values != 0)
+    return np.asarray(values + noise * np.where(values != 0, values, np.nan_to_num(least, posinf=0)), np.float32)
 
 
 def _misses(actual: np.ndarray, wanted: np.ndarray, sensitivity: Callable[[], np.ndarray]) -> np.ndarray:

@@ -43,6 +43,9 @@ class Description(BaseModel):
             in_turn = {port.name: at for at, port in enumerate(ports[: self.front_end.stages if self.front_end else 0])}
             for port in ports:
                 port.stage = (self.stages or in_turn).get(port.name)
+        # A user's own file may hold its channels in another order.
+        channels = (port for name in self.stages for port in graph.named([name]))
+        graph.inputs = list(dict.fromkeys([*channels, *graph.inputs]))
 
     def turn_of(self, name: str) -> Turn | None:
         """Find the part that a tensor has in a loop. Before format 3 its name alone said so."""

@@ -71,7 +71,12 @@ def read_clip(
             inputs.append(port)
         else:
             inputs.append(reader.port(name, sample))
-    outputs = {name: found for name in reader.read_all() if (found := timeline.output(reader.value(name)))}
+    # The next value of a cache holds frames too, but only the clip's last.
+    cache_sizes = {sample.size for name, sample in feed.items() if name not in axes}
+    results = {
+        name: value for name in reader.read_all() if (value := reader.value(name)).sample.size not in cache_sizes
+    }
+    outputs = {name: found for name, value in results.items() if (found := timeline.output(value))}
     if not outputs:
         raise TooShortError("no output has a value for each frame")
     graph = reader.finished(inputs, {name: places for name, (places, _) in outputs.items()})
@@ -149,7 +154,10 @@ class _Reader(Scope):
         if self.timeline:
             # The rest is read only to list what else is wrong.
             self.timeline = None
-            self.values = {name: each if each.places is None else each._replace(places=ageless(each.places)) for name, each in self.values.items()}
+            self.values = {
+                name: each if each.places is None else each._replace(places=ageless(each.places))
+                for name, each in self.values.items()
+            }
 
     def _results(self, node: onnx.NodeProto) -> list[Value]:
         operands = [self.value(name) if name else None for name in node.input]

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from ...graph.ir import Shape
+from ..variant import METADATA_KEY
 from .runtime import named_ports, open_interpreter
 from .schema import packed, schema
 from .weights import expand_weights
@@ -42,4 +43,12 @@ def resized(content: bytes, choose: Callable[[str, Shape, np.ndarray], Shape]) -
     tensors = model.subgraphs[0].tensors
     for details in (each for each in interpreter.get_tensor_details() if each["index"] < len(tensors)):
         tensors[details["index"]].shape = details["shape"]
+    return packed(model)
+
+
+def with_description(content: bytes, description: str) -> bytes:
+    """Add Stapes's description to a file."""
+    model = unpacked(content)
+    model.metadata = [*(model.metadata or []), schema.MetadataT(METADATA_KEY, len(model.buffers))]
+    model.buffers.append(schema.BufferT(data=np.frombuffer(description.encode(), np.uint8)))
     return packed(model)

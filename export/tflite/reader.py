@@ -13,7 +13,7 @@ import numpy as np
 from ...core.errors import InputError
 from ...core.formats import parse_json
 from ...core.limits import MOST_MODEL_BYTES, MOST_NODES, MOST_TENSOR_VALUES
-from ...graph.ir import CODE_LIMITS, Graph, Quantization, State, Tensor
+from ...graph.ir import CODE_LIMITS, Graph, Node, Quantization, State, Tensor
 from ...graph.passes.cleaning import drop_unused
 from ..unsupported import UnsupportedError, expect, refusal
 from ..variant import METADATA_KEY, Description, Variant
@@ -75,6 +75,8 @@ def read_tflite(content: bytes, origin: str = "the model") -> Variant:
         name_spelt_layers(graph)
         graph.states += [State(pasts[past], news[new]) for past, new in description.states]
         description.mark_stages(graph)
+        if description.front_end and description.front_end.has_float_ports:
+            graph = _with_float_ports(graph, {each.name for each in description.front_end.side_outputs})
         if any(state.input.nbytes != state.output.nbytes for state in graph.states):
             raise ValueError("a state changes size")
     return Variant(
@@ -86,6 +88,19 @@ def read_tflite(content: bytes, origin: str = "the model") -> Variant:
         description.wiring,
         description.starts,
     )
+
+
+def _with_float_ports(graph: Graph, side_outputs: set[str]) -> Graph:
+    """A user's quantized file has integer ports, where the frame loop has floats."""
+    ports = [port for port in graph.inputs + graph.outputs if port.stage is not None or port.name in side_outputs]
+    floats = {port: Tensor(port.name, port.shape, stage=port.stage) for port in ports if port.quantization}
+    before, after = ([port for port in side if port in floats] for side in (graph.inputs, graph.outputs))
+    for port in floats:
+        port.name, port.stage = f"{port.name}:codes", None
+    nodes = [Node("requantize", [floats[port]], port) for port in before] + graph.nodes
+    nodes += [Node("requantize", [port], floats[port]) for port in after]
+    inputs, outputs = ([floats.get(port, port) for port in side] for side in (graph.inputs, graph.outputs))
+    return Graph(nodes, inputs, outputs, graph.states)
 
 
 def read_description(content: bytes, origin: str = "the model") -> Description | None:

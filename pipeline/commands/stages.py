@@ -115,8 +115,10 @@ def _model_files(widths: list[Stored]) -> Files:
         variant = stored.variant
         stem = variant.name + "_int8" * variant.graph.is_quantized
         files[_file_name("tflite", stem)] = stored.path.read_bytes()
-        # A bare network came as ONNX already, or is compiled as the TFLite that it is.
-        if variant.front_end is not None:
+        # A bare network came as ONNX already, and what came quantized is compiled as the TFLite that it is.
+        if variant.front_end is not None and (
+            variant.precision or not variant.wiring or not variant.graph.is_quantized
+        ):
             from ...export.onnx.writer import write_onnx
 
             files[_file_name("onnx", stem)] = write_onnx(variant).SerializeToString()

@@ -1,6 +1,7 @@
 """The file that `check` holds a model against: its figures, and how far each may move."""
 
 import json
+import operator
 import re
 import zlib
 from collections import defaultdict
@@ -42,6 +43,7 @@ class Tolerances(_Stored):
     si_sdr_to_float: Tolerance = 2.0
     least_improved_db: Tolerance = 1.5
     furthest_from_float_db: Tolerance = 4.0
+    output_db: Tolerance = 3.0
     level_db: Tolerance = 1.0
     band_db: Tolerance = 2.0
     time_percent: Tolerance = 1.0
@@ -77,6 +79,8 @@ class Width(_Stored):
     unscored_clips: int = 0
     least_improved_db: dict[str, float] = {}
     furthest_from_float_db: dict[str, float] = {}
+    output_db: dict[str, float] = Field(default={}, exclude_if=operator.not_)
+    """Each output that is not audio, as its signal over its error against float."""
     layers: dict[str, Layer] = {}
 
 
@@ -125,6 +129,8 @@ def width_figures(graph: Graph, measured: VariantReport, evaluation: Evaluation 
     }
     counted = {name: cost for name, cost in costs.items() if cost is not None}
     width = Width(verdict=measured.verdict, costs=counted, layers=_layers(graph, measured))
+    outputs = measured.precision.outputs if measured.precision else {}
+    width.output_db = {name: -each.distortion_db for name, each in outputs.items()}
     if evaluation is not None and system is not None:
         scores = evaluation.variants[system]["int8"]
         width.quality = _rounded({metric: score for metric, score in scores.items() if score is not None}, 4)
@@ -147,10 +153,11 @@ def _layers(graph: Graph, measured: VariantReport) -> dict[str, Layer]:
         layer.cycles, layer.macs = layer.cycles + share.cycles, layer.macs + share.macs
         layer.ram, layer.flash = share.output_bytes + share.scratch_bytes + share.state_bytes, share.constant_bytes
     for node in graph.nodes:
-        if node.op in (*WEIGHT_CHANNEL_AXIS, "lstm"):
+        if node.op in (*WEIGHT_CHANNEL_AXIS, "lstm", "svdf"):
             layer, weights = layers[roles.get(node.layer, node.layer)], node.inputs[1]
             layer.weights, layer.bias = (f"{zlib.crc32(each.values.tobytes()):08x}" for each in node.inputs[1:3])
-            layer.gain, layer.scale = (float(f"{each.quant.scales.mean():.3g}") for each in (weights, node.output))
+            scales = (each.quant.scales.mean() if each.quantization else 0 for each in (weights, node.output))
+            layer.gain, layer.scale = (float(f"{each:.3g}") for each in scales)
     for error in measured.precision.layers if measured.precision else ():
         if error.name in layers and layers[error.name].error_db is None:
             layers[error.name].error_db = error.distortion_db

@@ -79,6 +79,8 @@ def compare(before: Width, now: Width, measured: VariantReport, tolerances: Tole
         if ranks := [(old - new, old, new, clip) for old, (clip, new) in zip(olds, news, strict=False)]:
             _, old, new, clip = max(ranks)
             yield score(f"{title}, dB", old, new, getattr(tolerances, field), 1, f"Listen to {clip}. {sound}")
+    for name, old in before.output_db.items():
+        yield score(f"{name} against float, dB", old, now.output_db.get(name, math.nan), tolerances.output_db, 1, sound)
     yield from _level_findings(measured.name, before, now, tolerances, sound)
     if before.quality:
         ends = before.unscored_clips, now.unscored_clips

@@ -11,6 +11,7 @@ from ...core.progress import NOTICES, Progress
 from ...export.factory import Factory
 from ...export.foreign import bare, frames_of, with_front_end, with_look_ahead
 from ...export.original import Original
+from ...export.tflite import quantized
 from ...export.tflite.original import TfliteOriginal
 from ...export.tflite.writer import write_tflite
 from ...export.transforms import without_transforms
@@ -119,6 +120,19 @@ class Importer:
             for width, original in stage.items():
                 key += [repr(width), original.origin, original.identity(frame)]
         return key
+
+
+def quantized_with_front_end(path: Path, settings: Settings, told: Told) -> list[Path]:
+    """Give a user's quantized file the front end that the settings state."""
+    if not (flags := stated_flags(settings)).keys() >= {*NEEDED}:
+        raise missing_flags(flags)
+    front_end, content = front_end_of(flags, settings), path.read_bytes()
+
+    def describe(folder: Path) -> None:
+        (folder / f"{width_name(1)}.tflite").write_bytes(quantized.with_front_end(content, path.name, front_end, told))
+
+    key = [repr(front_end), told.identity, source_digest("audio", "graph", "export"), path.name, content]
+    return list(cached_folder("export", key, describe).iterdir())
 
 
 def _originals(source: Source, told: Told, progress: Progress, tune: Tuner | None) -> dict[float, Original]:

@@ -51,6 +51,11 @@ def load(settings: Settings, progress: Progress = silent, arrays: Arrays | None 
         importer = importer_of(all_floats[0].path if all_floats else source, settings, told, progress)
         all_floats, ready, advice = read_widths(importer.widths()), [], importer.advice
         _show_wiring(all_floats[0].variant)
+    elif settings.states_front_end and not all_floats and read_description(ready[0].path.read_bytes()) is None:
+        from .importing import quantized_with_front_end
+
+        ready = read_widths(quantized_with_front_end(ready[0].path, settings, told))
+        _show_wiring(ready[0].variant)
     if settings.asks_to_quantize and not all_floats:
         raise InputError(f"{source} is int8 already, so it cannot be calibrated")
     if all_floats and settings.max_open:
