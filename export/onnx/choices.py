@@ -3,6 +3,8 @@
 import math
 from collections.abc import Callable
 
+import numpy as np
+
 from ...graph.building.arithmetic import leak
 from ...graph.building.builder import Places
 from .operator import OnnxOperator
@@ -66,6 +68,8 @@ CHOICES: dict[str, Callable[[OnnxOperator], Places]] = {
     "Or": lambda op: op.apply("maximum", op.input(), op.input(1)),
     "Xor": lambda op: op.apply("abs", op.apply("sub", op.input(), op.input(1))),
     **dict.fromkeys(("Cast", "CastLike"), lambda op: op.apply("step", op.apply("abs", op.input()))),
+    # Fixed point has no such values.
+    **dict.fromkeys(("IsNaN", "IsInf"), lambda op: op.builder.constant(np.zeros(op.result_shape))),
     "Where": _where,
     "Sign": lambda op: _sign(op, op.input()),
     "Atan": _arctangent,

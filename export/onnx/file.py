@@ -20,7 +20,8 @@ from ...core.limits import MOST_MODEL_BYTES, MOST_NODES
 from ..tflite.runtime import Feed
 from ..variant import METADATA_KEY
 
-OLDEST_OPSET = 11
+OPSETS = range(11, 29)
+"""The newest is ONNX Runtime's."""
 RUNTIME_ERRORS = tuple(
     kind for kind in vars(runtime_errors).values() if isinstance(kind, type) and issubclass(kind, Exception)
 )
@@ -82,14 +83,25 @@ def load_onnx(path: Path) -> onnx.ModelProto:
         onnx.load_external_data_for_model(model, str(path.parent))
     except (onnx.checker.ValidationError, OSError, ValueError) as error:
         raise InputError(f"cannot read the external data of {path}: {error}") from error
-    if opset_of(model) < OLDEST_OPSET:
-        try:
-            model = onnx.version_converter.convert_version(model, OLDEST_OPSET)
-        except (RuntimeError, onnx.version_converter.ConvertError, onnx.shape_inference.InferenceError) as error:
-            raise InputError(
-                f"{path} has opset {opset_of(model)}; export it with opset {OLDEST_OPSET} or later"
-            ) from error
-    return onnx.inliner.inline_local_functions(model) if model.functions else model
+    model = onnx.inliner.inline_local_functions(model) if model.functions else model
+    return model if opset_of(model) in OPSETS else _with_known_opset(model, path)
+
+
+def _with_known_opset(model: onnx.ModelProto, path: Path) -> onnx.ModelProto:
+    newer = [("", each.name) for each in onnx.defs.get_all_schemas() if each.since_version > OPSETS[-1]]
+    try:
+        if opset_of(model) < OPSETS[0]:
+            return onnx.version_converter.convert_version(model, OPSETS[0])
+        # A definition may depend on its operands' types.
+        model.graph.value_info.extend(
+            helper.make_tensor_value_info(each.name, each.data_type, each.dims) for each in model.graph.initializer
+        )
+        spelt_out = onnx.inliner.inline_selected_functions(model, newer, inline_schema_functions=True)
+        return onnx.version_converter.convert_version(spelt_out, OPSETS[-1])
+    except (RuntimeError, onnx.version_converter.ConvertError, onnx.shape_inference.InferenceError) as error:
+        raise InputError(
+            f"{path} has opset {opset_of(model)}; export it with one from {OPSETS[0]} to {OPSETS[-1]}"
+        ) from error
 
 
 def opset_of(model: onnx.ModelProto) -> int:

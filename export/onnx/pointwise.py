@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from ...graph.building.arithmetic import leak, power
-from ...graph.building.builder import Places
+from ...graph.building.builder import ZERO, Places
 from .choices import CHOICES
 from .operator import OnnxOperator
 
@@ -16,7 +16,16 @@ ERF_TERMS = (1.128371, 0.1028341, -0.0003231857, -0.0005227757, 5.788256e-05, -1
 
 
 def _chained(op: OnnxOperator, kind: str) -> Places:
-    return functools.reduce(functools.partial(op.apply, kind), map(op.input, range(len(op.operands))))
+    def combined(left: Places, right: Places) -> Places:
+        """A real mask on a complex tensor comes as four products, two of them with zero."""
+        is_zero = [op.builder.is_zero(each) for each in (left, right)]
+        if kind == "mul" and any(is_zero):
+            return np.full(np.broadcast_shapes(left.shape, right.shape), ZERO)
+        if (kind in ("add", "sub") and is_zero[1]) or (kind == "add" and is_zero[0]):
+            return np.broadcast_arrays(left, right)[is_zero[0]]
+        return op.apply(kind, left, right)
+
+    return functools.reduce(combined, map(op.input, range(len(op.operands))))
 
 
 def _power(op: OnnxOperator) -> Places:

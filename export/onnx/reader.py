@@ -200,7 +200,7 @@ class _Reader(Scope):
         ]
 
     def _computed(self, node: onnx.NodeProto, op: OnnxOperator, samples: list[np.ndarray]) -> list[Places]:
-        expect(all(each.sample.size for each in op.operands if each), "it reads an empty tensor")
+        expect(all(op.sample(at).size for at in (0, *op.computed)), "it reads an empty tensor")
         if self.timeline is None:
             results = _lowered(op)
         else:

@@ -59,8 +59,33 @@ def _fused(spelling: _Spelling, _feed: Feed) -> None:
         spelling.add(activation, result, **named | dict(zip(("alpha", "beta"), limits, strict=False)))
 
 
+def _overlap_add(spelling: _Spelling, feed: Feed) -> None:
+    """As a transposed convolution, which streams."""
+    columns, image, block = (feed[name] for name in spelling.node.input)
+    defaults = {"strides": [1] * len(image), "dilations": [1] * len(image), "pads": [0] * 2 * len(image)}
+    strides, gaps, pads = (np.array(each) for each in (defaults | spelling.attributes).values())
+    counts, left_over = np.divmod(image + pads.reshape(2, -1).sum(axis=0) - gaps * (block - 1) - 1, strides)
+    channels = columns.shape[1] // block.prod()
+    spelling.add(
+        "ConvTranspose",
+        spelling.add("Reshape", spelling.node.input[0], np.array([*columns.shape[:2], *counts + 1])),
+        np.tile(np.eye(block.prod(), dtype=np.float32), (channels, 1)).reshape(-1, 1, *block),
+        **defaults | spelling.attributes | {"group": int(channels), "output_padding": left_over.tolist()},
+    )
+
+
+def _norm_pool(spelling: _Spelling, _feed: Feed) -> None:
+    attributes, x = dict(spelling.attributes), spelling.node.input[0]
+    order, kernel = np.float32(attributes.pop("p", 2)), attributes["kernel_shape"]
+    powers = spelling.add("Pow", spelling.add("Abs", x), np.array(order))
+    means = spelling.add("AveragePool", powers, count_include_pad=1, **attributes)
+    spelling.add("Pow", spelling.add("Mul", means, np.array(np.prod(kernel), np.float32)), np.array(1 / order))
+
+
 OWN_SPELLINGS: dict[tuple[str, str], Callable[[_Spelling, Feed], None]] = {
     ("", "STFT"): _short_time_transform,
+    ("", "Col2Im"): _overlap_add,
+    ("", "LpPool"): _norm_pool,
     ("com.microsoft", "FusedConv"): _fused,
     ("com.microsoft", "FusedGemm"): _fused,
 }

@@ -42,7 +42,7 @@ def stated_flags(settings: Settings) -> Flags:
 
 def missing_flags(flags: Flags) -> InputError:
     """Make the error for a front end that is given in part."""
-    return InputError(f"a front end needs {' and '.join(f'--{name}' for name in NEEDED if name not in flags)} too")
+    return InputError(f"a front end needs {', '.join(f'--{name}' for name in NEEDED if name not in flags)} too")
 
 
 def front_end_of(flags: Flags, settings: Settings) -> PlainFrontEnd:

@@ -4,12 +4,11 @@ import json
 from pathlib import Path
 
 import numpy as np
-import onnx
 import pytest
 import soundfile
 from helpers import assert_files_match_tflm, build, run
-from onnx import TensorProto, helper, numpy_helper
 from onnx_oracle import FLAGS, MASK, MASK_FRONT_END, in_onnx_runtime, unfused_session
+from onnx_programs import save
 from stapes import pipeline
 from stapes.audio.files import to_pcm
 from stapes.audio.front_ends.framing import FloatFrameLoop
@@ -23,27 +22,6 @@ from stapes.pipeline.loading.build import built
 from stapes.pipeline.loading.load import load
 from stapes.pipeline.loading.model import float_loops
 from streams import CONTROLLED
-
-
-def save(program, inputs, outputs, opset=17, **constants):
-    """Each line of `program` is `results = Operator operands`, then any attributes as a dict."""
-    nodes, rng = [], np.random.default_rng(0)
-    for line in filter(None, map(str.strip, program.splitlines())):
-        results, _, rest = line.partition(" = ")
-        call, brace, attributes = rest.partition("{")
-        kind, *operands = call.split()
-        operands = ["" if each == "-" else each for each in operands]
-        nodes.append(helper.make_node(kind, operands, results.split(), **eval(brace + attributes or "{}")))
-    for name, value in constants.items():
-        # A tuple is the shape of random weights.
-        value = rng.normal(0, 0.3, value) if isinstance(value, tuple) else np.asarray(value)
-        constants[name] = numpy_helper.from_array(value.astype("f4") if value.dtype == "f8" else value, name)
-    ports = (
-        [helper.make_tensor_value_info(name, TensorProto.FLOAT, shape) for name, shape in side.items()]
-        for side in (inputs, outputs)
-    )
-    graph = helper.make_graph(nodes, "step", *ports, list(constants.values()))
-    onnx.save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)], ir_version=10), "step.onnx")
 
 
 def in_float(samples, **settings):
@@ -126,42 +104,6 @@ def test_the_wiring_is_printed_and_reported(cli, short_calibration):
     (wiring,) = json.loads(Path("stapes-out/report.json").read_text())["wiring"]
     assert [(each["input"], each["output"]) for each in wiring["states"]] == [("h_in", "h_out"), ("c_in", "c_out")]
     assert "Ports of step.onnx" in Path("stapes-out/report.html").read_text()
-
-
-LOOKS_BACK = {
-    "padded convolution": "h = Conv x taps {'pads': [4, 0], 'dilations': [2]}",
-    "pad": "p = Pad x before one \n h = Conv p taps",
-    "chomp": "c = Conv x taps {'pads': [2, 2]} \n h = Slice c zero last time",
-    "transposed": "c = ConvTranspose x taps \n h = Slice c zero last time",
-    "concat": "p = Concat lead x {'axis': -1} \n h = Conv p taps",
-    "lstm": """t = Transpose x {'perm': [2, 0, 1]} \n s = LSTM t w r {'hidden_size': 33}
-        q = Squeeze s first \n h = Transpose q {'perm': [1, 2, 0]}""",
-}
-OPEN = {"x": ["batch", 33, "frames"]}, {"y": ["batch", 33, "frames"]}
-CONSTANTS = {"taps": (33, 33, 3), "lead": (1, 33, 2), "w": (1, 132, 33), "r": (1, 132, 33), "one": 1.0}
-CONSTANTS |= {"before": [0, 0, 2, 0, 0, 0], "zero": [0], "last": [-2], "time": [2], "first": [1]}
-
-
-@pytest.mark.parametrize("kind", LOOKS_BACK)
-def test_an_open_time_axis_gives_what_the_whole_clip_gives(noisy, kind):
-    save(f"{LOOKS_BACK[kind]} \n y = Sigmoid h", *OPEN, **CONSTANTS)
-    session, front_end = unfused_session("step.onnx"), MASK_FRONT_END
-    whole = front_end.enhancer([lambda frames: session.run(None, {"x": frames.T[None]})[0][0].T])
-    assert si_sdr(FloatFrameLoop(front_end, whole)(noisy), in_float(noisy)) > 80
-
-
-@pytest.mark.parametrize(
-    ("program", "complaint"),
-    [
-        ("h = Conv x taps {'pads': [1, 1]}", "Conv 'h' looks ahead"),
-        ("m = ReduceMean x {'axes': [2]} \n h = Sub x m", "looks ahead"),
-        ("p = Pad x before {'mode': 'edge'} \n h = Conv p taps", "differs from its output on a whole clip"),
-    ],
-)
-def test_an_open_time_axis_that_cannot_stream_is_refused(cli, program, complaint):
-    save(f"{program} \n y = Sigmoid h", *OPEN, **CONSTANTS)
-    assert complaint in cli("export", "step.onnx", *FLAGS, status=2)
-    assert complaint in cli("export", "step.onnx", status=2)
 
 
 def test_a_branch_that_the_trace_lost_is_found(cli):

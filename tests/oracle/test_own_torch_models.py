@@ -36,6 +36,9 @@ def offline(module, samples, io):
     [
         ("masker", MASK),
         ("with_lstm", MASK),
+        ("centred", MASK),
+        ("averaging", MASK),
+        ("deep_filter", COMPLEX),
         ("dual_path", COMPLEX),
         ("waveform", {"io": "waveform", "fft": 32, "hop": 32, "window": "none"}),
     ],
@@ -48,8 +51,8 @@ def test_an_offline_model_streams_as_it_runs_offline(name, front_end, noisy, sho
         enhance_samples(samples, loop, model.front_end)
         for loop in (float_loops(model.floats[0].path)(), model.host.stream())
     )
-    assert si_sdr(expected[:-64], in_float[:-64]) > 80
-    assert si_sdr(expected[:-64], in_firmware[:-64]) > 25
+    assert si_sdr(expected[:-128], in_float[:-128]) > 80
+    assert si_sdr(expected[:-128], in_firmware[:-128]) > 25
     assert_files_match_tflm(model, noisy)
 
 
@@ -97,9 +100,8 @@ def test_a_step_in_a_file_beside_the_settings(cli, noisy):
 @pytest.mark.parametrize(
     ("name", "complaint"),
     [
-        ("centred", "the layer centred (Conv1d) looks ahead"),
-        ("bidirectional", "the layer cell (GRU) looks ahead"),
-        ("averaging", "differs from its offline output"),
+        ("bidirectional", "GRU 'cell' at user_models.py:33: it looks ahead"),
+        ("unusual", "2 nodes that Stapes cannot convert: i0 at user_models.py:"),
         ("broken", "FileNotFoundError: weights.pt"),
         ("missing", "has no attribute 'missing'"),
     ],

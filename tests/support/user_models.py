@@ -79,8 +79,36 @@ class Step(nn.Module):
 
 
 class Averaging(nn.Module):
+    """Running means, in the three ways that they are written."""
+
     def forward(self, magnitudes):
-        return (magnitudes.cumsum(1) / 100).tanh()
+        level = magnitudes.sqrt()
+        counted = level.cumsum(1) / torch.arange(1, level.shape[1] + 1)[:, None]
+        decayed, mean, rows = torch.full_like(level[:, 0], 0.5), torch.zeros_like(level[:, 0]), []
+        for at, frame in enumerate(level.unbind(1)):
+            decayed, mean = 0.9 * decayed + 0.1 * frame, mean + (frame - mean) / (at + 1)
+            rows.append(frame - decayed + mean)
+        return (3 * torch.stack(rows, 1) - counted).sigmoid()
+
+
+class DeepFilter(nn.Module):
+    """(batch, bins, frames, 2), in complex tensors: three taps along time, of which one is in the future."""
+
+    def __init__(self):
+        super().__init__()
+        self.ahead, self.cell, self.taps = nn.Conv1d(BINS, 8, 3, padding=1), nn.GRU(8, 8), nn.Linear(8, BINS * 6)
+
+    def forward(self, parts):
+        spectra = torch.view_as_complex(parts.contiguous())
+        hidden = self.cell(self.ahead(spectra.abs().sqrt()).permute(2, 0, 1))[0]
+        taps = torch.view_as_complex(self.taps(hidden).tanh().reshape(-1, 1, BINS, 3, 2)).permute(1, 2, 0, 3)
+        frames = functional.pad(spectra, (1, 1)).unfold(2, 3, 1)
+        return torch.view_as_real(spectra + 0.3 * (frames * taps.conj()).sum(-1))
+
+
+class Unusual(nn.Module):
+    def forward(self, magnitudes):
+        return torch.special.i0(magnitudes).sigmoid() * torch.digamma(magnitudes + 1)
 
 
 def masker():
@@ -124,6 +152,14 @@ def bidirectional():
 
 def averaging():
     return Averaging(), torch.zeros(1, 9, BINS)
+
+
+def deep_filter():
+    return seeded(DeepFilter), torch.zeros(1, BINS, 9, 2)
+
+
+def unusual():
+    return Unusual()
 
 
 def broken():

@@ -5,7 +5,7 @@ No one says which axis is time. It is the open one along which something carries
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -21,9 +21,10 @@ from ..file import OnnxCall, input_shapes, sample_feed
 from ..inputs import Lengths, lengths_of, with_lengths
 from .ages import TooShortError
 
-CLIP_FRAMES = (13, 53, 211)
+CLIP_FRAMES = (13, 53, 211, 853)
 """Each is tried in turn. Primes, so that no other axis is likely to match them."""
 LEAST_BLOCK = 8
+END_FRAMES = 6
 
 
 class Timing(NamedTuple):
@@ -71,7 +72,7 @@ def with_timing(model: onnx.ModelProto, frame: Frame | None, origin: str) -> tup
             opened = with_lengths(
                 model, {name: _replaced(lengths[name], axis, "time") for name, axis in block.axes.items()}
             )
-            if _whole_clip(opened, block, origin):
+            if _whole_clip(opened, block, origin, CLIP_FRAMES[:-1]):
                 return opened, block._replace(frames=None)
             return model, block if (block.frames or 0) >= LEAST_BLOCK else None
     by_name = defaultdict[str, dict[str, int]](dict)
@@ -113,14 +114,16 @@ def block_of(shapes: Mapping[str, tuple[int, ...]], frame: Frame) -> Timing | No
     return Timing(found, rows, counts.pop()) if len(counts) == 1 and not _has_frame(shapes, frame) else None
 
 
-def _whole_clip(model: onnx.ModelProto, timing: Timing, origin: str) -> tuple[OnnxCall, Feed, Feed] | None:
-    """What runs it, a clip and its outputs. None if it runs at one length alone, or at none."""
+def _whole_clip(
+    model: onnx.ModelProto, timing: Timing, origin: str, lengths: Sequence[int]
+) -> tuple[OnnxCall, Feed, Feed] | None:
+    """What runs it, the first clip that it takes and its outputs. None if it takes none of these lengths."""
     try:
         call = OnnxCall(model, origin)
     except InputError:
         # The reader names the node.
         return None
-    for frames in CLIP_FRAMES:
+    for frames in lengths:
         feed = sample_feed(model) | clip_feed(model, timing, frames)
         try:
             return call, feed, call(feed)
@@ -130,19 +133,28 @@ def _whole_clip(model: onnx.ModelProto, timing: Timing, origin: str) -> tuple[On
 
 
 def _carries_over(model: onnx.ModelProto, timing: Timing, origin: str) -> bool:
-    if not (ran := _whole_clip(model, timing, origin)):
+    """Only a clip that is longer than the model's reach can show it."""
+    if not (ran := _whole_clip(model, timing, origin, CLIP_FRAMES[::-1])):
         return False
     call, feed, whole = ran
-    parts = {
-        name: np.split(feed[name], feed[name].shape[axis] // timing.rows, axis) for name, axis in timing.axes.items()
-    }
+    frames = next(feed[name].shape[axis] for name, axis in timing.axes.items()) // timing.rows
+
+    def ends(values: np.ndarray, axis: int) -> list[np.ndarray]:
+        parts = np.array_split(values, frames, axis)
+        return parts[:END_FRAMES] + parts[-END_FRAMES:]
+
+    parts = {name: ends(feed[name], axis) for name, axis in timing.axes.items()}
     try:
         singles = [call(feed | dict(zip(parts, each, strict=True))) for each in zip(*parts.values(), strict=True)]
     except InputError:
         return True
     grown = {name: grown_axis(np.shape(singles[0][name]), np.shape(values)) for name, values in whole.items()}
     return set(grown.values()) == {None} or not all(
-        is_close(np.concatenate([each[name] for each in singles], axis), whole[name], TOLERANCE / 10)
+        is_close(
+            np.concatenate([each[name] for each in singles], axis),
+            np.concatenate(ends(whole[name], axis), axis),
+            TOLERANCE / 10,
+        )
         for name, axis in grown.items()
         if axis is not None
     )
