@@ -228,7 +228,8 @@ def test_a_detector_with_no_front_end_quantizes_from_arrays(cli, core):
     """It has an open axis, a rate, a state that starts off zero, and a branch that its own result decides."""
     strict = graph_of("z = MatMul memory_out strict \n s = Sigmoid z", {}, {"s": [1, 1]})
     plain = graph_of("same = Identity first", {}, {"same": [1, 1]})
-    body = """fed = MatMul x across \n total = Add fed memory_in \n memory_out = Tanh total \n z1 = MatMul memory_out usual
+    body = """fed = MatMul x across \n total = Add fed memory_in \n memory_out = Tanh total
+        z1 = MatMul memory_out usual
         first = Sigmoid z1 \n is_wide = Equal rate wide \n over = Greater first half \n fires = And over is_wide
         score = If fires {'then_branch': one, 'else_branch': other}"""
     inputs = {"x": [1, "length"], "memory_in": [1, 8], "rate": (TensorProto.INT64, [])}
