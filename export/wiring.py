@@ -21,6 +21,7 @@ class Told:
     states: Mapping[str, str] = field(default_factory=dict)
     """From input to output."""
     audio: tuple[str, ...] = ()
+    channels: int = 1
     held: Mapping[str, np.ndarray] = field(default_factory=dict)
     controls: tuple[Control, ...] = ()
     shapes: Mapping[str, Shape] = field(default_factory=dict)

@@ -99,9 +99,16 @@ def build_models(factory: Factory) -> dict[float, TorchModel]:
             module, example = next(iter(built), None), built[1:]
             if not isinstance(module, torch.nn.Module) or not all(isinstance(each, torch.Tensor) for each in example):
                 raise InputError(f"{factory} must return a torch module, or a module and its example inputs")
+            if not example and len(needed := _required_parameters(module)) > 1:
+                raise InputError(f"{factory} takes {', '.join(needed)}; return it with an example of each")
             inputs = dict(zip(_parameter_names(module), (each.cpu() for each in example), strict=False))
             models[float(width)] = TorchModel(str(factory), module.eval().cpu(), inputs)
     return models
+
+
+def _required_parameters(module: torch.nn.Module) -> list[str]:
+    parameters = inspect.signature(module.forward).parameters.values()
+    return [each.name for each in parameters if each.default is each.empty and each.kind <= each.POSITIONAL_OR_KEYWORD]
 
 
 def _parameter_names(module: torch.nn.Module) -> Iterator[str]:
@@ -111,9 +118,10 @@ def _parameter_names(module: torch.nn.Module) -> Iterator[str]:
         yield each.name
 
 
-def own_hop(model: TorchModel) -> int | None:
+def own_hop(model: TorchModel, channels: int) -> int | None:
     """Find the hop of a model that takes plain audio, and does its own Fourier transform."""
-    for shape in [each.shape for each in model.example.values()][:1] or [(1, TRIED_SAMPLES), (1, 1, TRIED_SAMPLES)]:
+    usual = [(1, TRIED_SAMPLES)] * (channels == 1) + [(1, channels, TRIED_SAMPLES)]
+    for shape in [each.shape for each in model.example.values()][:1] or usual:
         try:
             with Transforms() as transforms, torch.no_grad(), warnings.catch_warnings(action="ignore"):
                 model.module(torch.rand(shape), *list(model.example.values())[1:])

@@ -140,7 +140,7 @@ class TorchOriginal(Original):
         ]
 
     def own_hop(self) -> int | None:
-        return own_hop(self._model)
+        return own_hop(self._model, self._told.channels)
 
     def has_transform(self) -> bool:
         return self.own_hop() is not None and all(shape[-1:] > (16,) for shape in self.port_shapes()[1][:1])

@@ -8,6 +8,8 @@ from torch import Tensor
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
+from .complex_ops import by_parts
+
 SHARED = ("input", "n_fft", "hop_length", "win_length", "window", "center")
 ARGUMENTS = {
     "stft": (*SHARED, "pad_mode", "normalized", "onesided", "return_complex", "align_to_window"),
@@ -29,7 +31,7 @@ class Transforms(TorchFunctionMode):
         if name == "conv1d" and args[1].shape[1] == 1 and args[1].shape[2] >= LEAST_TAPS:
             self.hop = self.hop or int(torch.tensor([*args[3:4], kwargs.get("stride", 1)][0]).max())
         if name not in ARGUMENTS:
-            return func(*args, **kwargs)
+            return by_parts(func, args, kwargs) if self._spells_out else func(*args, **kwargs)
         given = (
             dict(zip(ARGUMENTS[name], args, strict=False))
             | kwargs

@@ -58,6 +58,7 @@ def told_by(settings: Settings, arrays: Arrays | None) -> Told:
     return Told(
         states=settings.states,
         audio=settings.audio,
+        channels=settings.channels or 1,
         held=held,
         controls=tuple(controls),
         shapes=settings.shape,

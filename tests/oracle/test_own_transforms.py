@@ -181,3 +181,21 @@ def test_a_short_synthesis_window_shortens_the_delay(noisy):
     front_end, loop = loaded(io="mask", fft=SIZE, hop=8, window="low-delay", synthesis_window="short.npy")
     assert front_end.delay == 8
     np.testing.assert_allclose(enhance_samples(noisy, loop, front_end), noisy, atol=1e-5)
+
+
+class Beamformer(nn.Module):
+    def forward(self, samples):
+        window = torch.hann_window(SIZE).sqrt()
+        spectra = torch.stft(samples[0], SIZE, 32, window=window, return_complex=True)
+        left, right = spectra
+        taps = nn.functional.pad(torch.cat([left[None], right[None].conj()]), (1, 0)).unfold(-1, 2, 1)
+        beam = torch.einsum("cftk,cft->ft", taps, spectra / (spectra.abs() + 0.1)) + spectra.mean(0).roll(1, 0)
+        return torch.istft(beam[None], SIZE, 32, window=window, length=samples.shape[-1])
+
+
+def test_complex_tensors_of_two_microphones(noisy):
+    samples = np.stack([after_silence(noisy), after_silence(noisy[5000:])], 1)
+    front_end, loop = loaded(Beamformer(), channels=2)
+    assert (front_end.io, front_end.channels, front_end.delay) == ("complex", 2, 32)
+    expected = Beamformer()(torch.from_numpy(samples.T)[None])[0].numpy()
+    assert si_sdr(expected[:-128], loop(samples)[32:-96]) > 70
