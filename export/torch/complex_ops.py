@@ -8,6 +8,7 @@ from torch.utils._pytree import tree_leaves, tree_map
 
 LINEAR = {
     *("unbind", "split", "chunk", "narrow", "unfold", "roll", "flip", "repeat", "repeat_interleave", "index_select"),
+    *("__getitem__", "unsqueeze", "squeeze", "reshape", "flatten", "unflatten", "expand", "permute", "movedim"),
     *("pad", "cat", "concat", "stack", "sum", "mean", "cumsum", "where", "zeros_like", "diagonal"),
 }
 """Each treats both parts alike."""

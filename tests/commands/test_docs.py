@@ -6,7 +6,9 @@ import shutil
 import subprocess
 from pathlib import Path
 
+import numpy as np
 import pytest
+import soundfile
 from corpora import write_corpus
 from helpers import require, require_core
 from stapes.pipeline.loading.model import BUNDLED_AUDIO, DEMO_CLIP
@@ -43,6 +45,8 @@ def users_files(shared, deployed):
         shutil.copy(path, ".")
     shutil.copy(shared / "peers/kws.tflite", "model.tflite")
     shutil.copy(DEMO_CLIP, "noisy.wav")
+    samples, rate = soundfile.read(DEMO_CLIP)
+    soundfile.write("stereo.wav", np.stack([samples, samples], 1), rate)
     Path("my_code.py").write_text(USERS_CODE)
     write_corpus()
     for name in ("speech/snsd_pool", "noise/mixed_everyday", "valid/speech", "valid/noise/mixed_everyday"):
