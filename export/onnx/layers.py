@@ -8,7 +8,6 @@ import numpy as np
 
 from ...graph.building.arithmetic import (
     Pooling,
-    dense,
     log_sum_exp,
     matrix_product,
     pool,
@@ -19,6 +18,7 @@ from ...graph.building.arithmetic import (
 from ...graph.building.builder import Places
 from ..unsupported import expect
 from .convolutions import lower_conv, lower_transposed_conv, stated_pads
+from .einsum import lower_einsum
 from .linear_maps import LINEAR_MAPS
 from .operator import OnnxOperator
 from .pointwise import POINTWISE
@@ -68,13 +68,8 @@ def _product(op: OnnxOperator) -> Places:
     def turned(array: np.ndarray, flag: str) -> np.ndarray:
         return array.T if op.get(flag) else array
 
-    if op.is_constant(1) and op.constant(1).ndim == 2:
-        return dense(op.builder, turned(op.input(), "transA"), turned(op.constant(1), "transB").T)
-    right = turned(op.input(1), "transB")
-    right = right[:, None] if right.ndim == 1 else right
-    if op.is_constant(0) and op.constant(0).ndim == 2:
-        return dense(op.builder, right.swapaxes(-1, -2), turned(op.constant(0), "transA")).swapaxes(-1, -2)
-    return matrix_product(op.builder, np.atleast_2d(turned(op.input(), "transA")), right)
+    left, right = turned(op.input(), "transA"), turned(op.input(1), "transB")
+    return matrix_product(op.builder, np.atleast_2d(left), right[:, None] if right.ndim == 1 else right)
 
 
 def _gemm(op: OnnxOperator) -> Places:
@@ -83,31 +78,6 @@ def _gemm(op: OnnxOperator) -> Places:
 
     product = scaled(_product(op), "alpha")
     return op.apply("add", product, scaled(op.input(2), "beta")) if op.has(2) else product
-
-
-def _einsum(op: OnnxOperator) -> Places:
-    terms, _, result = op.get("equation").decode().replace(" ", "").partition("->")
-    left, _, right = terms.partition(",")
-    is_plain = all(term.isalpha() and len(set(term)) == len(term) for term in (left, right, result))
-    expect(is_plain and set(left) ^ set(right) <= set(result), "it must be a product of two inputs, with named axes")
-    shared = [letter for letter in left if letter in right]
-    batch, summed = ([letter for letter in shared if (letter in result) == is_kept] for is_kept in (True, False))
-    rows, columns = ([letter for letter in term if letter not in shared] for term in (left, right))
-    lengths = dict(zip(left + right, op.sample(0).shape + op.sample(1).shape, strict=True))
-    expect(tuple(map(lengths.get, left)) == op.sample(0).shape, "its inputs must not broadcast")
-
-    def matrices(array: np.ndarray, term: str, *groups: list[str]) -> np.ndarray:
-        ordered = array.transpose([term.index(letter) for group in groups for letter in group])
-        return ordered.reshape([math.prod(lengths[letter] for letter in group) for group in groups])
-
-    vectors = matrices(op.input(), left, batch, rows, summed)
-    if op.is_constant(1):
-        pairs = zip(vectors, matrices(op.constant(1), right, batch, columns, summed), strict=True)
-        product = np.stack([dense(op.builder, *pair) for pair in pairs])
-    else:
-        product = matrix_product(op.builder, vectors, matrices(op.input(1), right, batch, summed, columns))
-    letters = batch + rows + columns
-    return product.reshape([lengths[letter] for letter in letters]).transpose([*map(letters.index, result)])
 
 
 def _pool(op: OnnxOperator) -> Places:
@@ -166,7 +136,7 @@ LAYERS: dict[str, Callable[[OnnxOperator], Places | list[Places]]] = {
     "GlobalMaxPool": lambda op: reduce(op.builder, "reduce_max", op.input(), range(2, op.input().ndim)),
     "MatMul": _product,
     "Gemm": _gemm,
-    "Einsum": _einsum,
+    "Einsum": lower_einsum,
     "AveragePool": _pool,
     "MaxPool": _pool,
     "Conv": lower_conv,

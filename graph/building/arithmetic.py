@@ -12,6 +12,7 @@ from .builder import ZERO, Builder, Places
 from .strides import MOST_AXES
 
 MOST_GROUPS = 4
+MOST_WEIGHT_GROUPS = 64
 MOST_SPREAD = 4096
 """A constant may be repeated to this many values, to save a transpose."""
 
@@ -52,8 +53,17 @@ def reduce(builder: Builder, op: str, x: Places, axes: Sequence[int]) -> Places:
 
 
 def matrix_product(builder: Builder, left: Places, right: Places) -> Places:
-    """Of two computed matrices, as attention needs."""
+    """Multiply as numpy does. A constant side becomes the weights of dense layers."""
     batch = np.broadcast_shapes(left.shape[:-2], right.shape[:-2])
+    if builder.is_constant(right) and math.prod(right.shape[:-2]) <= MOST_WEIGHT_GROUPS:
+        vectors = np.broadcast_to(left, batch + left.shape[-2:])
+        product = np.empty((*vectors.shape[:-1], right.shape[-1]), int)
+        for group in np.ndindex(right.shape[:-2]):
+            own = (..., *(at if length > 1 else slice(None) for at, length in zip(group, right.shape, strict=False)))
+            product[*own, :, :] = dense(builder, vectors[*own, :, :], builder.values(right[group]).T)
+        return product
+    if builder.is_constant(left) and math.prod(left.shape[:-2]) <= MOST_WEIGHT_GROUPS:
+        return matrix_product(builder, right.swapaxes(-1, -2), left.swapaxes(-1, -2)).swapaxes(-1, -2)
     sides = [np.broadcast_to(side, batch + side.shape[-2:]) for side in (left, right.swapaxes(-1, -2))]
     inputs = [builder.tensor(side, (math.prod(batch), *side.shape[-2:])) for side in sides]
     size = left.shape[-2], right.shape[-1]

@@ -96,13 +96,13 @@ class Builder:
         return bool((self._owner(places) == CONSTANT).all())
 
     def is_zero(self, places: Places) -> bool:
-        return self.is_constant(places) and not self._values(places).any()
+        return self.is_constant(places) and not self.values(places).any()
 
     def tensor(self, places: Places, shape: Shape | None = None) -> Tensor:
         """The values at `places`, as one tensor of their shape or of `shape`."""
         shape = places.shape if shape is None else shape
         if self.is_constant(places):
-            return self.weights(self._values(places).reshape(shape))
+            return self.weights(self.values(places).reshape(shape))
         key = shape, _digest(places)
         if key not in self._gathered:
             found = self._view(places)
@@ -115,7 +115,7 @@ class Builder:
     def _owner(self, places: Places) -> np.ndarray:
         return self._owners[self.source_index(places)]
 
-    def _values(self, places: Places) -> np.ndarray:
+    def values(self, places: Places) -> np.ndarray:
         indices, values = self.source_index(places), np.empty(places.shape, np.float32)
         for index in np.unique(indices):
             own = indices == index

@@ -8,6 +8,7 @@ import onnx
 import onnxruntime
 import pytest
 import torch
+from onnx_programs import save
 from random_onnx import LAYERS, MOVES, RandomOnnx, onnx_to_tflite
 from stapes.export.onnx import layers as onnx_layers
 from stapes.export.onnx.reader import read_onnx
@@ -31,6 +32,25 @@ def test_random_graphs_match_onnx_runtime(seed):
     assert_close(Tflm(content).step(feed).values(), [graph.samples[result]])
     assert_close(call_in_litert(content)(feed).values(), [graph.samples[result]])
     assert read_tflite(content).graph.outputs[0].shape == graph.shape(result)
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_random_einsums_match_numpy(seed):
+    rng, lengths = np.random.default_rng(seed), {"a": 2, "b": 3, "c": 4, "d": 1, "e": 5}
+    terms = ["".join(rng.choice([*lengths], rng.integers(1, 4), replace=seed % 8 == 0)) for _ in range(1 + seed % 3)]
+    lead = "..." * (seed % 2)
+    equation = ",".join(lead + each for each in terms)
+    equation += f"->{lead}{''.join(rng.permutation(sorted({*''.join(terms)}))[: rng.integers(1, 4)])}" * (seed % 5 > 0)
+    shapes = [[rng.choice([1, 2])] * (seed % 2) + [*map(lengths.get, each)] for each in terms]
+    arrays = {name: rng.normal(size=shape).astype("f4") for name, shape in zip("xuv", shapes, strict=False)}
+    feed = {name: each for name, each in arrays.items() if name == "x" or rng.random() < 0.5}
+    ports, weights = (
+        {name: list(each.shape) for name, each in feed.items()},
+        {name: arrays[name] for name in arrays.keys() - feed},
+    )
+    save(f"y = Einsum {' '.join(arrays)} {{'equation': '{equation}'}}", ports, {"y": None}, **weights)
+    actual = call_in_litert(onnx_to_tflite(onnx.load("step.onnx")))(feed)
+    assert_close(actual.values(), [np.einsum(equation, *arrays.values())])
 
 
 def assert_streams_alike(path, frames):
