@@ -14,17 +14,7 @@ from stapes.pipeline.loading.build import built
 from stapes.pipeline.loading.model import Model, float_loops
 
 RATE = 16000
-COMPLEX = {"io": "complex", "fft": 512, "hop": 256, "window": "hann"}
-# From Xiaobin-Rong/ul-unas, and from the history of aask1357/fastenhancer.
-PUBLISHED = {
-    "UL-UNAS": "ulunas_stream.onnx",
-    "FastEnhancer-T": "fastenhancer_t.spec.onnx",
-    "FastEnhancer-T, DPRNN": "dprnn_t.spec.onnx",
-    "FastEnhancer-T, transformer": "dpt_t.spec.onnx",
-    "LiSenNet": "lisennet.spec.onnx",
-    "FSPEN": "fspen.spec.onnx",
-    "BSRNN-XXT": "bsrnn_xxt.spec.onnx",
-}
+COMPLEX = {"io": "complex", "fft": 512, "hop": 256, "window": "sqrt-hann"}
 # Each minute has these six stretches. At +25 dB the audio clips.
 LEVELS_DB = (0, None, 25, -25, 10, -10)
 
@@ -33,18 +23,17 @@ def shared_models(shared: Path) -> dict[str, dict]:
     gtcrn, dtln = (shared.absolute() / "models" / name for name in ("gtcrn", "dtln"))
     stages = {"model": dtln / "model_1.onnx", "second_stage": dtln / "model_2.onnx"}
     return {
-        "GTCRN": {"model": gtcrn / "gtcrn.onnx", **COMPLEX, "window": "sqrt-hann"},
-        "GTCRN, simplified": {"model": gtcrn / "gtcrn_simple.onnx", **COMPLEX, "window": "sqrt-hann"},
+        "GTCRN": {"model": gtcrn / "gtcrn.onnx", **COMPLEX},
+        "GTCRN, simplified": {"model": gtcrn / "gtcrn_simple.onnx", **COMPLEX},
         "DTLN": {**stages, "io": "mask", "fft": 512, "hop": 128, "window": "none"},
     }
 
 
-def deployment_table(shared: Path, published: Path | None = None) -> Table:
+def deployment_table(shared: Path) -> Table:
     table = [["model", "PESQ, float", "PESQ, firmware", "distortion, dB", "stm32h743", "its ms (est.)"]]
     table[0] += ["instructions, M7", "instructions, M55", "RAM", "flash", "`deploy`, s"]
     test = shared / "audio" / "test"
-    others = {name: {"model": (published or Path()).absolute() / file, **COMPLEX} for name, file in PUBLISHED.items()}
-    for name, settings in (others if published else shared_models(shared)).items():
+    for name, settings in shared_models(shared).items():
         with tempfile.TemporaryDirectory() as folder:
             seconds = measured([STAPES, "deploy", *flags(settings)], Path(folder)).seconds
             out = Path(folder, "stapes-out")

@@ -1,10 +1,9 @@
 """Reproduces Stapes's side of every table in the docs, as Markdown.
 
-    python benchmarks/run.py [SECTION ...] [--shared DIR] [--boards DIR] [--published DIR] [--update]
+    python benchmarks/run.py [SECTION ...] [--shared DIR] [--boards DIR] [--update]
 
 `--shared` holds `audio/test` (VoiceBank-DEMAND pairs), `audio/unrelated`, `models` (GTCRN and DTLN) and `peers`
 (int8 files, with TFLM's figures in `tflm.csv`).
-`--published` holds more published enhancers, under the names in `own_models.py`.
 `--boards` holds other people's benchmarks, rebuilt as docs/cycles.md describes, to check the cycle model on.
 `--update` rewrites `instructions.json`, the counts that the tests hold every later change against.
 """
@@ -62,7 +61,6 @@ def main() -> None:
     parser.add_argument("sections", nargs="*", metavar="SECTION", help=f"any of {', '.join(SECTIONS)}; by default, all")
     parser.add_argument("--shared", type=Path, default=Path(__file__).parents[2] / "shared")
     parser.add_argument("--boards", type=Path)
-    parser.add_argument("--published", type=Path)
     parser.add_argument("--update", action="store_true")
     arguments = parser.parse_args()
     if unknown := set(arguments.sections) - set(SECTIONS):
@@ -71,10 +69,8 @@ def main() -> None:
         counts = costs.enhancer_counts() | costs.peer_counts(arguments.shared)
         costs.BASELINE.write_text(json.dumps(counts, indent=2) + "\n")
         return
-    for name in arguments.sections or ([] if arguments.published else SECTIONS):
+    for name in arguments.sections or SECTIONS:
         show(name, SECTIONS[name](arguments.shared))
-    if arguments.published:
-        show("published", own_models.deployment_table(arguments.shared, arguments.published))
     if arguments.boards:
         show("boards", costs.board_table(arguments.boards))
 
