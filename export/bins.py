@@ -40,11 +40,9 @@ def as_bins(responses: np.ndarray, size: int | None = None) -> Bins | None:
     channels, floor = peaks.argmax(axis=1), TOLERANCE * peaks.max()
     rows = responses[np.arange(len(responses)), channels].astype(np.float64)
     is_live = peaks.max(axis=1) > floor
-    # The lowest bin's response is the window itself.
-    steady = np.flatnonzero(is_live & (rows.min(axis=1) > -floor))
-    if not len(steady) or is_live.sum() < 8 or ((peaks > floor).sum(axis=1) > 1).any():
+    window, live = _window_among(rows), rows[is_live]
+    if window is None or is_live.sum() < 8 or ((peaks > floor).sum(axis=1) > 1).any():
         return None
-    window, live = rows[steady[0]], rows[is_live]
     reached = np.flatnonzero(window > 1e-6 * window.max())
     if (speeds := _speeds(live, window)) is None:
         return None
@@ -65,6 +63,35 @@ def as_bins(responses: np.ndarray, size: int | None = None) -> Bins | None:
             own = np.pad(window, size)[start + size :][:size]
             return _with_idle_values(Bins(int(start), own, channels[is_live], numbers, parts, gains), is_live)
     return None
+
+
+def without_leaks(rows: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray] | None:
+    """The pseudo-inverse of a transform with a short window leaks each bin into the lowest and the highest.
+
+    Returns the responses without that, followed by those two, and how much each value leaks into them.
+    """
+    if (window := _window_among(rows := rows.astype(np.float64))) is None:
+        return None
+    edges = np.stack([window, window * (-1) ** np.arange(len(window))])
+    is_clear = window > window.max() / 10
+    bare = rows[:, is_clear] / window[is_clear]
+    # Neither leak changes over two samples.
+    changes = bare[:, 2:] - bare[:, :-2]
+    is_inner = np.abs(changes).max(axis=1, initial=0) > 1e-4
+    if not is_inner.any() or (speeds := _speeds(changes[is_inner], np.ones(changes.shape[1]))) is None:
+        return None
+    angles = np.rint(speeds * size / (2 * np.pi))[:, None] * np.arange(len(window)) * (2 * np.pi / size)
+    leaks = np.zeros((2, len(rows)))
+    for at, angle in zip(np.flatnonzero(is_inner), angles, strict=True):
+        parts = np.vstack([edges, window * np.cos(angle), window * np.sin(angle)])
+        leaks[:, at] = np.linalg.lstsq(parts.T, rows[at])[0][:2]
+    return np.vstack([rows - leaks.T @ edges, edges]), leaks
+
+
+def _window_among(rows: np.ndarray) -> np.ndarray | None:
+    """The lowest bin's response is the window itself."""
+    floor = TOLERANCE * np.abs(rows).max()
+    return next(iter(rows[(rows.max(axis=1) > floor) & (rows.min(axis=1) > -floor)]), None)
 
 
 def _speeds(rows: np.ndarray, window: np.ndarray) -> np.ndarray | None:

@@ -15,15 +15,15 @@ from pydantic import ValidationError
 from ..audio.channels import with_channels
 from ..audio.front_ends.plain import LARGEST_FRAME, LARGEST_SYNTHESIS_GAIN, PlainFrontEnd
 from ..audio.front_ends.windows import known_as
-from ..graph.building.arithmetic import pointwise
+from ..graph.building.arithmetic import dense, pointwise
 from ..graph.building.builder import ZERO, Builder, Places
-from ..graph.ir import Graph, Node, Tensor
+from ..graph.ir import Graph, Node, State, Tensor
 from ..graph.linear import is_linear, origins_of
 from ..graph.ops import WEIGHT_CHANNEL_AXIS
 from ..graph.passes.cleaning import part_for
 from ..graph.passes.delays import split_states
 from ..graph.passes.simplifying import with_unique_names
-from .bins import Bins, as_bins
+from .bins import Bins, as_bins, without_leaks
 from .original import streamed
 from .proof import converted, is_close, speech
 from .tflite.runtime import Runtime
@@ -39,12 +39,17 @@ ORIGIN = "the model's transform"
 class _End(NamedTuple):
     tensors: list[Tensor]
     bins: Bins
+    lags: Sequence[int] = ()
+    """The frames for which each tensor waits, as one that skips a look-ahead does."""
+    leaks: np.ndarray | None = None
+    """Weights that give two more values, which `bins` then ends with."""
 
 
 def without_transforms(variant: Variant) -> Variant | None:
     """Give a waveform model the complex front end that does its transforms. None if it has no such pair."""
-    graph, old = variant.graph, variant.front_end
+    old = variant.front_end
     assert isinstance(old, PlainFrontEnd)
+    graph = _unclamped(variant.graph) if old.gives_hop or not old.overlap else variant.graph
     if (old.io, old.stages) != ("waveform", 1) or not (analysis := _analysis(graph, old)):
         return None
     if not (synthesis := _synthesis(graph, old, analysis.bins.size)):
@@ -76,6 +81,21 @@ def without_transforms(variant: Variant) -> Variant | None:
     )
     result = replace(variant, graph=cut, front_end=new, wiring=(wiring,))
     return result if _sounds_alike(variant, result, input_shift, output_shift) else None
+
+
+def _unclamped(graph: Graph) -> Graph:
+    """The front end saturates at full scale, so a model's own last clamp can go."""
+    makers, passed = {node.output: node for node in graph.nodes}, dict[Node, Node]()
+    node = makers.get(graph.stage_outputs[-1])
+    while node and (node.op == "reshape" or _clamps_at_full_scale(node)):
+        passed[node] = node if node.op == "reshape" else Node("reshape", node.inputs[:1], node.output)
+        node = makers.get(node.inputs[0])
+    return replace(graph, nodes=[passed.get(node, node) for node in graph.nodes])
+
+
+def _clamps_at_full_scale(node: Node) -> bool:
+    sign, limit = {"minimum": 1, "maximum": -1}.get(node.op, 0), node.inputs[-1].data
+    return limit is not None and node.activation == "none" and bool((sign * limit > 0.999).all())
 
 
 def _sounds_alike(old: Variant, new: Variant, input_shift: int, output_shift: int) -> bool:
@@ -171,8 +191,17 @@ def _synthesis(graph: Graph, front_end: PlainFrontEnd, size: int) -> _End | None
         given = _responses(part, frames, [result])
         given = np.pad(given, ((0, 0), (front_end.fft_size - given.shape[1], 0)))
         heard = front_end.overlap_add(given)[: len(given) * front_end.hop]
-        if bins := as_bins(heard.reshape(ends[-1], 1, -1), size):
-            return _End(tensors, bins)
+        responses = np.split(heard.reshape(ends[-1], -1), ends[:-1])
+        # The middle of a window is the same for every bin.
+        middles = [
+            np.average(range(each.shape[1]), weights=np.square(each, dtype=float).sum(0) + 1e-30) for each in responses
+        ]
+        lags = [round((each - min(middles)) / front_end.hop) for each in middles]
+        aligned = np.vstack([np.roll(each, -lag * front_end.hop, 1) for each, lag in zip(responses, lags, strict=True)])
+        if bins := as_bins(aligned[:, None], size):
+            return _End(tensors, bins, lags)
+        if (split := without_leaks(aligned, size)) and (bins := as_bins(split[0][:, None], size)):
+            return _End(tensors, bins, lags, split[1])
     return None
 
 
@@ -221,7 +250,19 @@ def _cut(graph: Graph, analysis: _End, synthesis: _End, front_end: PlainFrontEnd
     builder.nodes += [node for node in graph.nodes if node.output not in analysis.tensors]
 
     builder.label, found = "enhanced", synthesis.bins
-    values = np.concatenate([builder.place(each).ravel() for each in synthesis.tensors])
+    states = list(graph.states)
+
+    def delayed(tensor: Tensor, frames: int) -> Tensor:
+        for _ in range(frames):
+            past = Tensor(f"waiting{len(states)}", tensor.shape)
+            states.append(State(past, builder.emit("reshape", [tensor], tensor.shape, f"{past.name}_next")))
+            tensor = past
+        return tensor
+
+    sources = map(delayed, synthesis.tensors, synthesis.lags, strict=True)
+    values = np.concatenate([builder.place(each).ravel() for each in sources])
+    if synthesis.leaks is not None:
+        values = np.append(values, dense(builder, values, synthesis.leaks))
     gains = found.gains * front_end.fft_size / np.where(found.numbers % (bins - 1), 2, 1)
     port, places = port_like(result, 1, found)
     targets, total = places[0, found.numbers, found.parts], np.full(port.size, ZERO)
@@ -235,7 +276,9 @@ def _cut(graph: Graph, analysis: _End, synthesis: _End, front_end: PlainFrontEnd
     controls = [each for each in graph.plain_inputs if each.stage is None]
     inputs = [*(each for each, _ in ports), *controls]
     others = [each for each in graph.plain_outputs if each is not result]
-    cut = part_for(Graph(builder.nodes, inputs + graph.inputs, [], graph.states), [port, *others])
+    cut = part_for(
+        Graph(builder.nodes, inputs + graph.inputs + [past for past, _ in states], [], states), [port, *others]
+    )
     if not set(old_ports).isdisjoint(cut.inputs):
         return None
     cut = split_states(replace(cut, inputs=list(dict.fromkeys(cut.inputs))))

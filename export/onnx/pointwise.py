@@ -6,9 +6,10 @@ from collections.abc import Callable
 import numpy as np
 
 from ...graph.building.arithmetic import leak, power
-from ...graph.building.builder import ZERO, Places
+from ...graph.building.builder import Places
 from .choices import CHOICES
 from .operator import OnnxOperator
+from .time.ages import ageless
 
 UNARY_OPS = ("Abs", "Cos", "Exp", "Log", "Relu", "Sigmoid", "Sin", "Sqrt", "Tanh")
 CHAINED_OPS = {"Add": "add", "Sum": "add", "Sub": "sub", "Mul": "mul", "Div": "div", "Max": "maximum", "Min": "minimum"}
@@ -16,16 +17,19 @@ ERF_TERMS = (1.128371, 0.1028341, -0.0003231857, -0.0005227757, 5.788256e-05, -1
 
 
 def _chained(op: OnnxOperator, kind: str) -> Places:
-    def combined(left: Places, right: Places) -> Places:
-        """A real mask on a complex tensor comes as four products, two of them with zero."""
-        is_zero = [op.builder.is_zero(each) for each in (left, right)]
-        if kind == "mul" and any(is_zero):
-            return np.full(np.broadcast_shapes(left.shape, right.shape), ZERO)
-        if (kind in ("add", "sub") and is_zero[1]) or (kind == "add" and is_zero[0]):
-            return np.broadcast_arrays(left, right)[is_zero[0]]
-        return op.apply(kind, left, right)
+    if kind in ("add", "sub") and len(op.operands) == 2 and (kept := _nonzero_product(op)) is not None:
+        return np.broadcast_to(op.input(kept), op.result_shape)
+    return functools.reduce(functools.partial(op.apply, kind), map(op.input, range(len(op.operands))))
 
-    return functools.reduce(combined, map(op.input, range(len(op.operands))))
+
+def _nonzero_product(op: OnnxOperator) -> int | None:
+    """A real mask on a complex tensor comes as sums of two products, of which one is with zero."""
+    products = [each for each in map(op.maker, (0, 1)) if each and each.kind == "Mul"]
+    is_zero = [
+        any(not each.sample(at).any() and op.builder.is_constant(ageless(each.input(at))) for at in (0, 1))
+        for each in products
+    ]
+    return 0 if is_zero == [False, True] else 1 if is_zero == [True, False] and op.kind != "Sub" else None
 
 
 def _power(op: OnnxOperator) -> Places:

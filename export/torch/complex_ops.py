@@ -19,8 +19,13 @@ def _is_complex(value: Any) -> bool:
     return isinstance(value, torch.Tensor) and value.is_complex()
 
 
+def _as_tensor(value: Any) -> Any:
+    return torch.complex(torch.tensor([value.real]), torch.tensor([value.imag])) if type(value) is complex else value
+
+
 def by_parts(function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
     """Call a torch function. Complex operands go through it as real ones, where this knows how."""
+    args = tuple(map(_as_tensor, args))
     name, operands = getattr(function, "__name__", ""), [each for each in tree_leaves(args) if _is_complex(each)]
 
     def on(*parts: int) -> Any:
@@ -43,4 +48,10 @@ def by_parts(function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) ->
         return torch.complex(on(0, 0) - on(1, 1), on(0, 1) + on(1, 0))
     if operands and name in ("conj", "conj_physical"):
         return torch.complex(operands[0].real, -operands[0].imag)
+    if operands and name == "exp":
+        return torch.polar(operands[0].real.exp(), operands[0].imag)
+    if name == "__setitem__" and _is_complex(args[0]):
+        target, index, value = args
+        parts = torch.view_as_real(value) if _is_complex(value) else torch.as_tensor(value)[..., None] * torch.eye(2)[0]
+        return torch.view_as_real(target).__setitem__((*index, slice(None)) if type(index) is tuple else index, parts)
     return function(*args, **kwargs)

@@ -30,6 +30,8 @@ class Transforms(TorchFunctionMode):
         name, kwargs = getattr(func, "__name__", ""), kwargs or {}
         if name == "conv1d" and args[1].shape[1] == 1 and args[1].shape[2] >= LEAST_TAPS:
             self.hop = self.hop or int(torch.tensor([*args[3:4], kwargs.get("stride", 1)][0]).max())
+        if func is Tensor.unfold and len(args) == 4 and args[2] >= LEAST_TAPS:
+            self.hop = self.hop or args[3]
         if name not in ARGUMENTS:
             return by_parts(func, args, kwargs) if self._spells_out else func(*args, **kwargs)
         given = (

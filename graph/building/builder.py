@@ -95,9 +95,6 @@ class Builder:
     def is_constant(self, places: Places) -> bool:
         return bool((self._owner(places) == CONSTANT).all())
 
-    def is_zero(self, places: Places) -> bool:
-        return self.is_constant(places) and not self.values(places).any()
-
     def tensor(self, places: Places, shape: Shape | None = None) -> Tensor:
         """The values at `places`, as one tensor of their shape or of `shape`."""
         shape = places.shape if shape is None else shape

@@ -69,7 +69,7 @@ class Importer:
         return advice_on_flags(self._first, stated_flags(self._settings), self._settings, self._told)
 
     def _with_own_transforms(self, rate: int | None) -> list[Path]:
-        """Empty unless the model takes plain audio, and has a Fourier transform at each end."""
+        """Empty unless the model takes plain audio, and has a transform at each end."""
         if len(self._stages) > 1 or not (hop := self._first.own_hop()) or hop % 2 or not 16 <= hop <= 4096:
             return []
         flags = {"io": "waveform", "fft": hop, "hop": hop, "window": "none", "rate": rate or 16000}
@@ -87,10 +87,13 @@ class Importer:
         return list(cached_folder("export", self._key(None), convert).iterdir())
 
     def _imported(self, front_end: PlainFrontEnd, is_guess: bool = False) -> list[Path]:
+        is_untold = stated_flags(self._settings).keys() <= {"rate"}
+
         def variant(width: float) -> Variant | None:
             whole = with_front_end([stage[width] for stage in self._stages], front_end, self._told, width)
             cut = without_transforms(whole)
-            return None if is_guess and not cut else with_look_ahead(cut or whole)
+            is_sure = not is_guess or cut or (self._first.has_transform() and is_untold)
+            return with_look_ahead(cut or whole) if is_sure else None
 
         def convert(folder: Path) -> None:
             variants, count = list[Variant](), len(self._stages[0])
@@ -112,7 +115,11 @@ class Importer:
             write_widths(variants, folder)
             self._progress("export", count, count)
 
-        return list(cached_folder("export", [repr(is_guess), *self._key(front_end)], convert).iterdir())
+        return list(
+            cached_folder(
+                "export", [repr((is_guess, is_guess and is_untold)), *self._key(front_end)], convert
+            ).iterdir()
+        )
 
     def _key(self, front_end: PlainFrontEnd | None) -> list[str | bytes]:
         key: list[str | bytes] = [repr(front_end), self._told.identity, source_digest("audio", "graph", "export")]

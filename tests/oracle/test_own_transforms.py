@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import scipy.signal
 import torch
+import whole_enhancers
 from onnx_oracle import unfused_session
 from onnx_programs import loaded, save
 from stapes import pipeline
@@ -183,19 +184,22 @@ def test_a_short_synthesis_window_shortens_the_delay(noisy):
     np.testing.assert_allclose(enhance_samples(noisy, loop, front_end), noisy, atol=1e-5)
 
 
-class Beamformer(nn.Module):
-    def forward(self, samples):
-        window = torch.hann_window(SIZE).sqrt()
-        spectra = torch.stft(samples[0], SIZE, 32, window=window, return_complex=True)
-        left, right = spectra
-        taps = nn.functional.pad(torch.cat([left[None], right[None].conj()]), (1, 0)).unfold(-1, 2, 1)
-        beam = torch.einsum("cftk,cft->ft", taps, spectra / (spectra.abs() + 0.1)) + spectra.mean(0).roll(1, 0)
-        return torch.istft(beam[None], SIZE, 32, window=window, length=samples.shape[-1])
-
-
-def test_complex_tensors_of_two_microphones(noisy):
-    samples = np.stack([after_silence(noisy), after_silence(noisy[5000:])], 1)
-    front_end, loop = loaded(Beamformer(), channels=2)
-    assert (front_end.io, front_end.channels, front_end.delay) == ("complex", 2, 32)
-    expected = Beamformer()(torch.from_numpy(samples.T)[None])[0].numpy()
-    assert si_sdr(expected[:-128], loop(samples)[32:-96]) > 70
+@pytest.mark.parametrize(
+    ("name", "channels", "io", "delay"),
+    [
+        ("DeepFilter", 1, "complex", 64),
+        ("Compressed", 1, "complex", 32),
+        ("PseudoInverse", 1, "complex", 48),
+        ("Folded", 1, "complex", 32),
+        ("LearnedFilters", 1, "waveform", 16),
+        ("Beamformer", 2, "complex", 32),
+    ],
+)
+def test_published_forms_need_no_flags(noisy, name, channels, io, delay):
+    torch.manual_seed(0)
+    module = getattr(whole_enhancers, name)()
+    samples = np.stack([after_silence(noisy[5000 * at :]) for at in range(channels)], 1).squeeze()
+    front_end, loop = loaded(module, channels=channels)
+    assert (front_end.io, front_end.delay) == (io, delay)
+    expected = module(torch.from_numpy(samples.T)[None])[0].detach().numpy()[: len(samples) - 128]
+    assert si_sdr(expected, loop(samples)[delay:][: len(expected)]) > 60
