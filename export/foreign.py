@@ -82,6 +82,8 @@ def with_front_end(
     graph = done[0].graph if len(done) == 1 else side_by_side(done[0].graph, done[1].graph, SECOND_STAGE)
     if isinstance(front_end, PlainFrontEnd):
         front_end = _completed(front_end, done, told)
+    elif done[0].lag:
+        raise InputError(f"{stages[0].origin} looks ahead, which its front end cannot allow for")
     ports = sorted(graph.plain_outputs, key=lambda port: port.stage is None)
     graph = with_masks(replace(graph, outputs=list(dict.fromkeys([*ports, *graph.outputs]))))
     return Variant(with_unique_names(graph), width, front_end, wiring=tuple(each.wiring for each in done))

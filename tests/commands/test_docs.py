@@ -21,6 +21,7 @@ SHORTER = {
     "train": "--steps 1 --batch-size 1 --validation-clips 1",
     "probe": "--minutes 1 --target voice --width 0.25",
     "schedule": "--steps 3",
+    "deploy effdiffse": "--width 0.5",
     "deploy conv-fsenet-dyncp": "--width 0.25",
 }
 USERS_CODE = """import torch

@@ -141,6 +141,6 @@ class Centred(torch.nn.Module):
         return self.peeks(x.transpose(1, 2)).transpose(1, 2)
 
 
-def test_a_layer_that_looks_ahead_is_refused_by_name():
-    with pytest.raises(InputError, match=r"the layer peeks \(Conv1d\) looks ahead"):
+def test_a_trained_network_that_looks_ahead_is_refused():
+    with pytest.raises(InputError, match="looks ahead"):
         graph_of(Centred(), FrontEnd(), 1)

@@ -19,6 +19,7 @@ from stapes.graph.gating.masks import gated_layers, masks_of
 from stapes.models import BUNDLED
 from stapes.models.checkpoint import Checkpoint
 from stapes.models.dyncp import Gates
+from stapes.models.smoothing import smooth
 from stapes.pipeline.loading.build import built
 from streams import harsh_pcm, masks_from
 from tflite_builder import Builder, Tflm, assert_same
@@ -153,7 +154,7 @@ def test_the_average_over_time_is_the_one_pole_filter():
     average, expected = torch.zeros(2, 3), []
     for frame in x.unbind(1):
         expected.append(average := average + share * (frame - average))
-    torch.testing.assert_close(torch.ops.stapes.smooth(x, share), torch.stack(expected, 1))
+    torch.testing.assert_close(smooth(x, share), torch.stack(expected, 1))
 
 
 def test_training_reaches_the_share_and_fixes_idle_gates_shut(settings, gated, noisy):

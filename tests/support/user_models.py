@@ -159,7 +159,7 @@ def deep_filter():
 
 
 def unusual():
-    return Unusual()
+    return Unusual(), torch.zeros(1, 5, 33)
 
 
 def broken():
