@@ -57,7 +57,7 @@ def as_bins(responses: np.ndarray, size: int | None = None) -> Bins | None:
         parts = (np.abs(turned.imag) > np.abs(turned.real)).astype(int)
         gains = np.where(parts, turned.imag, turned.real)
         if np.abs(turned - gains * 1j**parts).max() * window.max() < floor:
-            fitted = (amounts.conj()[:, None] * waves).real
+            fitted = np.real(amounts.conj()[:, None] * waves)
             if np.abs(fitted - live).max() > floor:
                 return None
             own = np.pad(window, size)[start + size :][:size]

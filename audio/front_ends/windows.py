@@ -37,10 +37,8 @@ def window_values(window: Window, length: int, hop: int) -> np.ndarray:
 def known_as(values: np.ndarray, hop: int) -> Window:
     """Give a window by its name, if it has one."""
     names: Iterator[Any] = (name for name in get_args(WindowName) if name != "low-delay" or 2 * hop < len(values))
-    return next(
-        (name for name in names if np.allclose(_NAMED[name](len(values), hop), values, atol=1e-5)),
-        tuple(values.clip(-1, 1).tolist()),
-    )
+    found: Any = next((name for name in names if np.allclose(_NAMED[name](len(values), hop), values, atol=1e-5)), None)
+    return found or tuple(values.clip(-1, 1).tolist())
 
 
 def overlapped(values: np.ndarray, hop: int) -> np.ndarray:

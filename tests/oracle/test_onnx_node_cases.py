@@ -12,7 +12,7 @@ from stapes.core.errors import InputError
 from stapes.export.onnx.file import load_onnx
 from stapes.export.tflite.runtime import call_in_litert
 
-LEAST_MATCHING = 820
+LEAST_MATCHING = 985
 
 
 def is_float(values):
@@ -21,7 +21,7 @@ def is_float(values):
 
 def is_new(case):
     """Stapes expands attention by the same definition, so those long cases would run twice."""
-    return not (case.name.startswith("test_attention") and case.name.endswith("_expanded"))
+    return not (case.name.startswith(("test_attention", "test_linear_attention")) and case.name.endswith("_expanded"))
 
 
 def as_step(case):

@@ -101,7 +101,7 @@ def test_a_step_in_a_file_beside_the_settings(cli, noisy):
     ("name", "complaint"),
     [
         ("bidirectional", "GRU 'cell' at user_models.py:33: it looks ahead"),
-        ("unusual", "2 nodes that Stapes cannot convert: i0 at user_models.py:"),
+        ("unusual", "2 nodes that Stapes cannot convert: special_i0 at user_models.py:111: not supported; digamma at"),
         ("broken", "FileNotFoundError: weights.pt"),
         ("missing", "has no attribute 'missing'"),
     ],
