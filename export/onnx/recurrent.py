@@ -11,18 +11,9 @@ RECURRENT = {"RNN": [b"Tanh"], "GRU": [b"Sigmoid", b"Tanh"], "LSTM": [b"Sigmoid"
 """With each one's usual activations."""
 
 
-def time_major(op: OnnxOperator) -> int:
-    """One if the sequence's axis comes before the batch's, and else zero."""
-    return 1 - op.get("layout", 0)
-
-
 def lower_recurrent(op: OnnxOperator) -> list[Places]:
     """Give every turn's hidden state, the last of them, and the last cell."""
-
-    def turned(places: Places) -> Places:
-        return places if time_major(op) else places.swapaxes(0, 1)
-
-    x, weights, hidden_weights = turned(op.input()), op.constant(1), op.constant(2)
+    x, weights, hidden_weights = op.input(), op.constant(1), op.constant(2)
     (directions, rows, units), usual = hidden_weights.shape, RECURRENT[op.kind]
     activations = op.get("activations", usual)
     is_rectified = op.kind == "RNN" and set(activations) == {b"Relu"}
@@ -31,7 +22,7 @@ def lower_recurrent(op: OnnxOperator) -> list[Places]:
     expect(not op.has(4) or (op.constant(4) == len(x)).all(), "its sequences must all have the full length")
     biases = op.constant(3) if op.has(3) else np.zeros((directions, 2 * rows))
     zeros = np.full((directions, x.shape[1], units), ZERO)
-    hidden, cells = (turned(op.input(at)) if op.has(at) else zeros for at in (5, 6))
+    hidden, cells = (op.input(at) if op.has(at) else zeros for at in (5, 6))
     results = []
     for side in range(directions):
         parameters = weights[side], hidden_weights[side], *np.split(biases[side], 2)
@@ -46,5 +37,4 @@ def lower_recurrent(op: OnnxOperator) -> list[Places]:
         else:
             turns = kept = cell.simple(hidden[side], "relu" if is_rectified else "tanh")
         results.append((turns, turns[last], kept[last]))
-    every, *lasts = (np.stack(each, axis) for each, axis in zip(zip(*results, strict=True), (1, 0, 0), strict=True))
-    return [every if time_major(op) else np.moveaxis(every, 2, 0), *map(turned, lasts)]
+    return [np.stack(each, axis) for each, axis in zip(zip(*results, strict=True), (1, 0, 0), strict=True)]

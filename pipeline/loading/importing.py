@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ...audio.front_ends.plain import PlainFrontEnd
+from ...audio.front_ends.plain import LARGEST_FRAME, PlainFrontEnd
 from ...core.cache import cached_folder, source_digest
 from ...core.errors import InputError
 from ...core.progress import NOTICES, Progress
@@ -70,7 +70,7 @@ class Importer:
 
     def _with_own_transforms(self, rate: int | None) -> list[Path]:
         """Empty unless the model takes plain audio, and has a transform at each end."""
-        if len(self._stages) > 1 or not (hop := self._first.own_hop()) or hop % 2 or not 16 <= hop <= 4096:
+        if len(self._stages) > 1 or not (hop := self._first.own_hop()) or hop % 2 or not 16 <= hop <= LARGEST_FRAME:
             return []
         flags = {"io": "waveform", "fft": hop, "hop": hop, "window": "none", "rate": rate or 16000}
         return self._imported(front_end_of(flags, self._settings), is_guess=True)

@@ -14,7 +14,7 @@ from ...proof import is_close
 from ...unsupported import UnsupportedError, expect
 from ..operator import OnnxOperator, Value
 from ..pointwise import POINTWISE
-from ..recurrent import RECURRENT, time_major
+from ..recurrent import RECURRENT
 from .ages import TIMELESS, TooShortError, ages_of, along, is_timed, row_ages, time_axis, with_age
 from .memory import STAND_IN, Memory, Rows
 from .windows import WINDOWED, lower_window
@@ -85,9 +85,9 @@ class Timeline:
             raise TooShortError(LOOKS_AHEAD)
         ages = np.min([row_ages(timed[at], axis) for at, axis in axes.items()], axis=0)
         if op.kind in RECURRENT:
-            if axes.get(0) == 1 - time_major(op):
+            if axes.get(0) == 0:
                 return self._recurrent(op, axes[0], ages, samples, lower, run)
-            axes |= {at: time_major(op) for at in (5, 6) if op.has(at)} | ({4: 0} if op.has(4) else {})
+            axes |= {at: 1 for at in (5, 6) if op.has(at)} | ({4: 0} if op.has(4) else {})
         if op.kind == "CumSum" and op.constant(1).item() % op.sample(0).ndim == axes[0]:
             return [self._running_sum(op, axes[0], ages, samples[0], lower)]
         return self._row_by_row(op, axes, ages, samples, lower, run)
