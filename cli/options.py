@@ -37,6 +37,12 @@ OPTIONS = {
         )
         for name in ("CPU", "RAM", "flash")
     },
+    **{
+        name.lower(): _option(
+            str, f"The enhancer's {name} in bytes, such as {size}, in place of a share.", metavar="SIZE"
+        )
+        for name, size in (("RAM", "40kB"), ("flash", "150kB"))
+    },
     "name": _option(str, "What the C library's files and symbols begin with. [default: stapes]"),
     "widths": _option(list[float], "A width to keep; repeat it for more. [default: all]", "--width", metavar="W"),
     "width": _option(float, "[default: the widest]"),
@@ -76,7 +82,7 @@ OPTIONS = {
     "states": _option(list[str], "A state whose ports Stapes cannot pair.", "--state", metavar="IN=OUT"),
     "config": _option(Path, "Settings, which flags override. [default: stapes.toml]"),
 }
-BUDGET = ("device", "clock_mhz", "cpu_share", "ram_share", "flash_share")
+BUDGET = ("device", "clock_mhz", "cpu_share", "ram_share", "flash_share", "ram", "flash")
 SAMPLING = ("schedule", "seed")
 FRONT_END = ("io", "fft", "hop", "window", "synthesis_window", "features", "rate", "second_stage")
 PORTS = ("channels", "audio", "states", "start", "set", "shape")

@@ -8,7 +8,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, InstanceOf, Positiv
 
 from ..core.errors import InputError
 from ..core.formats import BACKSLASH_HINT, UserFields, parse_fields, read_toml
-from ..core.units import Fraction, Hertz, Megahertz
+from ..core.units import Bytes, Fraction, Hertz, Megahertz, SomeBytes
 from ..export.factory import Factory
 from ..firmware_harness.targets.devices import DEFAULT_DEVICE, Device, find_device
 from .commands.folder import holds_int8
@@ -16,6 +16,7 @@ from .commands.folder import holds_int8
 CONFIG_FILE = Path("stapes.toml")
 DEFAULT_MODEL = "conv-fsenet"
 WINDOWS = ("sqrt-hann", "hann", "hamming", "vorbis", "low-delay", "none")
+MEMORIES = ("ram", "flash")
 PATH_KEYS = ("calib", "clean", "noisy", "out", "probes")
 FRONT_END_KEYS = (
     "io",
@@ -97,6 +98,11 @@ class Settings(UserFields):
     cpu_share: Fraction | None = None
     ram_share: Fraction | None = None
     flash_share: Fraction | None = None
+    ram: SomeBytes | None = None
+    flash: SomeBytes | None = None
+    """Each is a budget in bytes, in place of its share."""
+    weights_in_ram: Bytes | None = None
+    """The most bytes of constants to keep in RAM, where flash is slow. None given means what a folder has, or 0."""
     widths: Widths = ()
     """None given means all that the model has."""
     calib: Path | None = None
@@ -164,9 +170,10 @@ class Settings(UserFields):
 
     @property
     def budget(self) -> Device:
-        """The device, with the clock and the shares that are set here."""
+        """The device, with the clock, the shares and the bytes that are set here."""
         shares = {name: getattr(self, name) for name in ("cpu_share", "ram_share", "flash_share")}
-        return find_device(str(self.device)).adjusted(self.clock_mhz, **shares)
+        shares |= {f"{kind}_share": None for kind in MEMORIES if getattr(self, kind) is not None}
+        return find_device(str(self.device)).limited(self.ram, self.flash).adjusted(self.clock_mhz, **shares)
 
     @property
     def asks_to_quantize(self) -> bool:
@@ -180,6 +187,11 @@ class Settings(UserFields):
         config = config or (CONFIG_FILE if CONFIG_FILE.is_file() else None)
         stored = _read(config) if config else {}
         given = {key: value for key, value in flags.items() if value is not None}
+        for kind in MEMORIES:
+            if f"{kind}_share" in given and kind in given:
+                raise InputError(f"--{kind} takes the place of --{kind}-share; give one of them")
+            if f"{kind}_share" in given:
+                stored.pop(kind, None)
         model = Path(str((stored | given).get("model", default_model)))
         if stored.keys() & QUANTIZING_KEYS and holds_int8(model):
             # It has been quantized. Only a flag asks for that to be done again.

@@ -46,19 +46,17 @@ class Limit(BaseModel):
 
 def memory_limits(device: Device, ram_bytes: int, code_bytes: int, constant_bytes: int) -> list[Limit]:
     """Hold RAM and flash against the device's."""
-    if device.ram is None or device.flash is None:
-        return []
     if device.memory is not None:
         # What runs from RAM is copied there from flash, and so takes both.
         ram_bytes += code_bytes * (device.memory.code_in == "ram") + constant_bytes * (
             device.memory.weights_in == "ram"
         )
-    return [
-        Limit(name="ram", unit="bytes", used=ram_bytes, allowed=int(device.ram * device.ram_share)),
-        Limit(
-            name="flash", unit="bytes", used=code_bytes + constant_bytes, allowed=int(device.flash * device.flash_share)
-        ),
-    ]
+    limits = []
+    if device.allowed_ram is not None:
+        limits.append(Limit(name="ram", unit="bytes", used=ram_bytes, allowed=device.allowed_ram))
+    if device.allowed_flash is not None:
+        limits.append(Limit(name="flash", unit="bytes", used=code_bytes + constant_bytes, allowed=device.allowed_flash))
+    return limits
 
 
 def time_limits(device: Device, cycles: int, hop_ms: float, error: float) -> list[Limit]:

@@ -59,6 +59,9 @@ class Device(BaseModel):
     cpu_share: Fraction = 0.8
     ram_share: Fraction = 0.5
     flash_share: Fraction = 0.8
+    ram_budget: SomeBytes | None = Field(default=None, exclude_if=operator.not_)
+    flash_budget: SomeBytes | None = Field(default=None, exclude_if=operator.not_)
+    """Each is in bytes, and takes the place of its share."""
     latency_ms: Milliseconds | None = Field(default=None, gt=0)
     end_to_end_ms: Milliseconds | None = Field(default=None, gt=0)
     converter_ms: Milliseconds = 0
@@ -78,6 +81,24 @@ class Device(BaseModel):
             raise ValueError(f"a budget also needs {' and '.join(missing)}" if missing else "the host has no budget")
         return self
 
+    @model_validator(mode="after")
+    def _has_the_bytes(self) -> Self:
+        for label, budget, size in (("RAM", self.ram_budget, self.ram), ("flash", self.flash_budget, self.flash)):
+            if budget and self.core == "host":
+                raise ValueError(f"the host has no {label} to budget; name a part, a bare core or a TOML file")
+            if budget and size and budget > size:
+                raise ValueError(f"a budget of {budget:,} bytes of {label} is more than the {size:,} that it has")
+        return self
+
+    @property
+    def allowed_ram(self) -> int | None:
+        """The bytes that the enhancer may use. None if there is no limit."""
+        return _allowed(self.ram_budget, self.ram, self.ram_share)
+
+    @property
+    def allowed_flash(self) -> int | None:
+        return _allowed(self.flash_budget, self.flash, self.flash_share)
+
     @property
     def processor(self) -> Core:
         return CORES[self.core]
@@ -89,6 +110,7 @@ class Device(BaseModel):
             raise InputError("the host has no budget, so it takes no clock or shares")
         if changes and ((self.ram is None and changes.keys() != {"cpu_share"}) or not (self.clock_mhz or clock_mhz)):
             raise InputError(f"{self.name} is a bare core, with nothing to take a share of; name a part or a TOML file")
+        changes |= {f"{kind}_budget": None for kind in ("ram", "flash") if f"{kind}_share" in changes}
         if clock_mhz is not None:
             memory = self.memory if self.clock_mhz else Memory(wait_states=0)
             if memory is not None and memory.wait_states and self.clock_mhz:
@@ -96,6 +118,11 @@ class Device(BaseModel):
                 memory = memory.model_copy(update={"wait_states": waits})
             changes |= {"clock_mhz": clock_mhz, "memory": memory}
         return self.model_copy(update=changes)
+
+    def limited(self, ram: int | None, flash: int | None) -> Device:
+        """With those budgets in bytes that are not None. A bare core takes them too."""
+        budgets = {name: size for name, size in (("ram_budget", ram), ("flash_budget", flash)) if size is not None}
+        return parse_fields(Device, dict(self) | budgets, self.name) if budgets else self
 
     def milliseconds(self, cycles: int) -> float | None:
         return None if self.clock_mhz is None else cycles / self.clock_mhz / 1000
@@ -105,6 +132,12 @@ class Device(BaseModel):
         if self.memory is None and self.clock_mhz is not None:
             return Memory(wait_states=math.ceil(self.clock_mhz / SLOW_FLASH_MHZ) - 1)
         return self.memory
+
+
+def _allowed(budget: int | None, size: int | None, share: float) -> int | None:
+    if budget is not None:
+        return int(budget)
+    return None if size is None else int(size * share)
 
 
 def all_devices() -> list[Device]:
