@@ -25,6 +25,8 @@ class Isa:
 
     matrix: type[Matrix]
     matrix_16: type[Matrix16]
+    nibble_matrix: type[Matrix] | None = None
+    """For weights of four bits, against int8 or int16."""
     kernels_template: str
     """The helpers that its kernels share."""
     lanes_template: str | None = None

@@ -51,17 +51,33 @@ class Matrix(ABC):
     vectors_at_once = 1
     # What `prepare` adds to each value.
     vector_offset = 0
+    # With two, the weights have four bits, and the vector may be int16 too.
+    rows_per_byte = 1
+    helpers: tuple[str, ...] = ()
 
     def __init__(
-        self, function: Function, name: str, weights: np.ndarray, bias: np.ndarray, zero_point: int, vectors: int = 1
+        self,
+        function: Function,
+        name: str,
+        weights: np.ndarray,
+        bias: np.ndarray,
+        zero_point: int,
+        vectors: int = 1,
+        vector_type: str = "int8",
     ) -> None:
-        self.function = function
+        self.function, self.vector_type, self.itemsize = function, vector_type, np.dtype(vector_type).itemsize
+        for template in self.helpers:
+            function.needs(template)
         self.rows, self.columns = weights.shape
         stored = function.shared.widest(name, weights)
         self.block_rows = self._choose_block(stored, vectors)
         self.stored = np.pad(stored, ((0, -len(stored) % self.block_rows), (0, -stored.shape[1] % 4)))
         folded = bias - (zero_point + self.vector_offset) * weights.sum(axis=1, dtype=np.int64)
-        self.bias = function.constant("bias", folded.astype(np.int32), self.block_rows)
+        self.bias = function.constant("bias", self._first_sums(folded).astype(np.int32), self.block_rows)
+
+    def _first_sums(self, bias: np.ndarray) -> np.ndarray:
+        """What the kernel's sums start from."""
+        return bias
 
     def _choose_block(self, stored: np.ndarray, vectors: int) -> int:
         """Taller blocks load the vector less often, but pad the matrix with more rows."""
@@ -69,20 +85,21 @@ class Matrix(ABC):
 
     def patch(self, side: str) -> str:
         """Room to gather a vector in, which lasts as long as `multiply` needs it."""
-        return self.function.scratch("patch", self.columns)
+        return self.function.scratch("patch", self.columns * self.itemsize, f"{self.vector_type}_t")
 
     def sum_index(self, side: str) -> str:
         """Where `multiply` leaves the sum of row `i`."""
         return total(times("i", self.vectors_at_once), side)
 
     def prepare(self, vector: str, side: str = "0") -> str:
-        """Bring the int8 `vector` into the form that `multiply` reads. `side` counts those that it takes at once."""
+        """Bring `vector` into the form that `multiply` reads. `side` counts those that it takes at once."""
         return vector
 
     def multiply(self, sums: str, vector: str, batch: Batch) -> None:
         """Fill `sums` for the rows of `batch`, rounded up to whole blocks."""
         stride = self.stored.shape[1]
-        weights = total(self.function.constant("weights", self._packed(self.stored)), times(batch.first, stride))
+        table = self.function.constant("weights", self._packed(self.stored))
+        weights = total(table, times(batch.first, stride // self.rows_per_byte))
         self._call(sums, weights, vector, total(self.bias, batch.first), batch, columns=self.columns, stride=stride)
 
     def each_vector(
@@ -113,6 +130,9 @@ class Matrix(ABC):
         columns, stride = shape["columns"], shape["stride"]
         kernel = f"dot_{self.block_rows}x{columns}" + (f"_of_{stride}" if stride != round_up(columns, 4) else "")
         kernel += "_twice" * (self.vectors_at_once - 1)
+        if self.rows_per_byte == 2:
+            kernel += f"_nibbles_{self.vector_type}"
+        shape |= {"rows_per_byte": self.rows_per_byte, "bits": 8 * self.itemsize}
         kernels = self.function.shared.kernels
         if kernel not in kernels:
             kernels[kernel] = render(

@@ -33,6 +33,11 @@ class Matrix16(ABC):
         self._blocks = padded.reshape(-1, BLOCK_ROWS, padded.shape[1] // self.chunk_columns, self.chunk_columns)
         self._chunks = -(-self.columns // self.chunk_columns)
 
+    @property
+    def skips_zeros(self) -> bool:
+        """Whether it stores and multiplies only a band of each block."""
+        return bool(self._bands())
+
     def patch(self, _side: str) -> str:
         return self.function.scratch("patch", 2 * self.columns, "int16_t")
 

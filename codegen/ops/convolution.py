@@ -8,6 +8,7 @@ import numpy as np
 from ..arithmetic.pointwise import requantized_channels
 from ..c_text import times, total
 from ..context import Function, element_type
+from ..isa.four_bits import is_packed
 from ..isa.matrix import AnyMatrix
 from ..loops import Lanes
 from ..plan.fusion import Layer
@@ -22,6 +23,8 @@ def _matrix(function: Function, layer: Layer, name: str, rows: np.ndarray, vecto
     source, _, bias = layer.head.inputs[:3]
     if "skipping" in layer.head.attributes:
         return GatedMatrix(function, layer.head, name, rows)
+    if function.isa.nibble_matrix and is_packed(function, name, rows, source, vectors):
+        return function.isa.nibble_matrix(function, name, rows, bias.values, source.zero, vectors, source.dtype)
     if source.dtype == "int16":
         return function.isa.matrix_16(function, name, rows, bias.values, vectors)
     return function.isa.matrix(function, name, rows, bias.values, source.zero, vectors)

@@ -7,7 +7,7 @@ from ...context import Function
 from ..base import Isa, ListedRows
 from ..depthwise import Depthwise
 from .depthwise import DspDepthwise, DspDepthwise16
-from .matrices import DspMatrix, DspMatrix16
+from .matrices import DspMatrix, DspMatrix16, DspNibbles
 
 
 class Dsp(Isa):
@@ -15,6 +15,7 @@ class Dsp(Isa):
 
     matrix = DspMatrix
     matrix_16 = DspMatrix16
+    nibble_matrix = DspNibbles
     kernels_template = "kernels_dsp.h.j2"
     rescaling_template = "rescaling_dsp.h.j2"
     is_arm = True

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ...c_text import round_up, times, total
+from ...c_text import digit, round_up, times, total
 from ...context import Function
 from ...loops import Batch
 from ..matrix import Matrix, can_pair_up
@@ -42,10 +42,18 @@ class DspMatrix(Matrix):
         if self._has_spans:
             # Each span is widened when its turn comes, which bounds the scratch.
             return vector
-        together = self.vectors_at_once
-        widened = self.function.scratch("widened", 2 * together * round_up(self.columns, 4), "uint32_t")
-        self.function.code.line(f"widen({total(widened, times(side, 2))}, {2 * together}, {vector}, {self.columns});")
-        return widened
+        room = self.function.scratch("widened", self._widened_bytes(self.columns), "uint32_t")
+        return self._widen(room, vector, self.columns, side)
+
+    def _widened_bytes(self, columns: int) -> int:
+        return 2 * self.vectors_at_once * round_up(columns, 4)
+
+    def _widen(self, room: str, vector: str, columns: int, side: str = "0") -> str:
+        """Write `vector` into `room` as pairs for SMLAD, and return what the kernel takes."""
+        self.function.code.line(
+            f"widen({total(room, times(side, 2))}, {2 * self.vectors_at_once}, {vector}, {columns});"
+        )
+        return room
 
     def multiply(self, sums: str, vector: str, batch: Batch) -> None:
         # 256 * -128 + low can overflow. TFLite forbids that weight, so a second pass for it is rare.
@@ -53,14 +61,16 @@ class DspMatrix(Matrix):
         passes = [allowed] if np.array_equal(allowed, self.stored) else [allowed, self.stored - allowed]
         tables = [self.function.constant("weights", self._packed(matrix)) for matrix in passes]
         code, stride, bias = self.function.code, self.stored.shape[1], total(self.bias, batch.first)
+        first = times(digit(batch.first, self.rows_per_byte, self.rows, self.rows), stride // 4)
+        span_words = self.SPAN * self.block_rows // self.rows_per_byte // 4
 
         def add_span(start: str, columns: int, sums_so_far: str) -> None:
             widened = vector
             if self._has_spans:
-                widened = self.function.shared_scratch("span", 2 * self.SPAN, "uint32_t")
-                code.line(f"widen({widened}, 2, {total(vector, times(start, self.SPAN))}, {columns});")
+                room = self.function.shared_scratch("span", self._widened_bytes(self.SPAN), "uint32_t")
+                widened = self._widen(room, total(vector, times(start, self.SPAN)), columns)
             for table in tables:
-                weights = total(table, times(batch.first, stride // 4), times(start, self.SPAN * self.block_rows // 4))
+                weights = total(table, first, times(start, span_words))
                 self._call(sums, weights, widened, sums_so_far, batch, columns=round_up(columns, 4), stride=stride)
                 sums_so_far = sums
 
@@ -76,6 +86,29 @@ class DspMatrix(Matrix):
         # Within four columns the order is 0, 2, 1, 3, as SXTB16 leaves the vector.
         groups = pairs.reshape(-1, self.block_rows // 2, matrix.shape[1] // 4, 2, 2).transpose(0, 2, 1, 4, 3)
         return np.ascontiguousarray(groups).view("<u4")
+
+
+class DspNibbles(DspMatrix):
+    """Four rows share each 16-bit weight. Two of them keep 28 bits of their sums, which a span of int16 fits."""
+
+    helpers = ("dot_16_dsp.h", "nibbles_dsp.h")
+    rows_per_byte = 2
+
+    def _choose_block(self, stored: np.ndarray, vectors: int) -> int:
+        return 4
+
+    def _widened_bytes(self, columns: int) -> int:
+        return 4 + super()._widened_bytes(columns)
+
+    def _widen(self, room: str, vector: str, columns: int, side: str = "0") -> str:
+        self.function.code.line(f"pair_up_{self.vector_type}({room} + 1, {vector}, {columns});")
+        return f"{room} + 1"
+
+    def _packed(self, matrix: np.ndarray) -> np.ndarray:
+        rows = matrix.astype(np.int16).reshape(-1, 4, matrix.shape[1])
+        fours = (4096 * rows[:, 3] + 256 * rows[:, 2] + 16 * rows[:, 1] + rows[:, 0] + 0x888).reshape(-1, 4)
+        in_order = fours[:, [0, 2, 1, 3]] if self.vector_type == "int8" else fours
+        return in_order.astype("<i2").ravel().view("<u4")
 
 
 class DspMatrix16(Matrix16):

@@ -5,7 +5,7 @@ import numpy as np
 from ....graph.ir import Tensor
 from ..base import Isa
 from ..depthwise import Depthwise
-from .matrices import HeliumDepthwise, HeliumMatrix, HeliumMatrix16
+from .matrices import HeliumDepthwise, HeliumMatrix, HeliumMatrix16, HeliumNibbles
 
 
 class Helium(Isa):
@@ -13,6 +13,7 @@ class Helium(Isa):
 
     matrix = HeliumMatrix
     matrix_16 = HeliumMatrix16
+    nibble_matrix = HeliumNibbles
     kernels_template = "kernels_helium.h.j2"
     lanes_template = "lanes_helium.h.j2"
     rescaling_template = "rescaling_helium.h.j2"

@@ -19,15 +19,15 @@ class HeliumMatrix(Matrix):
 
         That saves cycles only where one vector is too long to stay in the seven spare vector registers.
         """
-        if len(stored) > 2 and stored.shape[1] > 7 * 16 and can_pair_up(vectors):
+        if len(stored) > 2 and stored.shape[1] * self.itemsize > 7 * 16 and can_pair_up(vectors):
             self.vectors_at_once = 2
             return 4
         return super()._choose_block(stored, vectors)
 
     def patch(self, side: str) -> str:
-        size = round_up(self.columns, 4)
-        patches = self.function.scratch("patches" if side != "0" else "patch", self.vectors_at_once * size)
-        return self.function.code.named("own_patch", total(patches, times(side, size)), "int8_t *")
+        name, size, element = "patches" if side != "0" else "patch", round_up(self.columns, 4), f"{self.vector_type}_t"
+        patches = self.function.scratch(name, self.vectors_at_once * size * self.itemsize, element)
+        return self.function.code.named("own_patch", total(patches, times(side, size)), f"{element} *")
 
     def sum_index(self, side: str) -> str:
         return "i" if self.vectors_at_once == 1 else f"2 * i - i % 4 + 4 * {side}"
@@ -35,13 +35,29 @@ class HeliumMatrix(Matrix):
     def prepare(self, vector: str, side: str = "0") -> str:
         if self.vectors_at_once == 1:
             return vector
-        self.function.code.declare("const int8_t *vectors[2];")
+        self.function.code.declare(f"const {self.vector_type}_t *vectors[2];")
         self.function.code.line(f"vectors[{side}] = {vector};")
         return "vectors"
 
     def _packed(self, matrix: np.ndarray) -> np.ndarray:
-        blocks = matrix.reshape(-1, self.block_rows, matrix.shape[1])
-        return np.hstack([blocks[:, :, at : at + 16].reshape(len(blocks), -1) for at in range(0, matrix.shape[1], 16)])
+        blocks, chunk = matrix.reshape(-1, self.block_rows // self.rows_per_byte, matrix.shape[1]), 16 // self.itemsize
+        starts = range(0, matrix.shape[1], chunk)
+        return np.hstack([blocks[:, :, at : at + chunk].reshape(len(blocks), -1) for at in starts])
+
+
+class HeliumNibbles(HeliumMatrix):
+    """Two rows share each byte as 16 * high + low. Against int16, a pair has eight columns in turn."""
+
+    helpers = ("nibbles_helium.h",)
+    block_heights = (8, 6, 4, 2)
+    rows_per_byte = 2
+
+    def _first_sums(self, bias: np.ndarray) -> np.ndarray:
+        low, high = np.pad(bias, (0, len(bias) % 2)).reshape(-1, 2).T
+        return np.c_[16 * high + low, high].ravel()
+
+    def _packed(self, matrix: np.ndarray) -> np.ndarray:
+        return super()._packed(16 * matrix[1::2] + matrix[0::2])
 
 
 class HeliumMatrix16(Matrix16):

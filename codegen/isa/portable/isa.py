@@ -17,6 +17,17 @@ class PortableMatrix(Matrix):
         return matrix
 
 
+class PortableNibbles(Matrix):
+    """Plain rows of bytes. Each byte holds two rows' weights, as 16 * high + low + 8."""
+
+    template = "dot_nibbles_portable.c"
+    block_heights = (8, 6, 4, 2)
+    rows_per_byte = 2
+
+    def _packed(self, matrix: np.ndarray) -> np.ndarray:
+        return 16 * matrix[1::2] + matrix[0::2] + 8
+
+
 class PortableMatrix16(Matrix16):
     """Plain rows, against 16-bit values."""
 
@@ -35,4 +46,5 @@ class Portable(Isa):
 
     matrix = PortableMatrix
     matrix_16 = PortableMatrix16
+    nibble_matrix = PortableNibbles
     kernels_template = "kernels_portable.h.j2"
