@@ -71,7 +71,7 @@ def quantize(settings: Settings) -> None:
 
 
 @app.command("compile")
-@with_settings("device", "widths", "out", "name", "probes", *SAMPLING, *QUANTIZING)
+@with_settings("device", "weights_in_ram", "widths", "out", "name", "probes", *SAMPLING, *QUANTIZING)
 def compile_firmware(settings: Settings) -> None:
     """Quantize, then write the C library for the device's core."""
     _write_stage("compile_firmware", settings)
@@ -122,7 +122,7 @@ def run(
 
 
 @app.command()
-@with_settings("width", "clock_mhz", "cpu_share", "probes", *SAMPLING, *QUANTIZING, needs_model=True)
+@with_settings("width", "clock_mhz", "cpu_share", "weights_in_ram", "probes", *SAMPLING, *QUANTIZING, needs_model=True)
 def enhance(
     settings: Settings,
     source: Annotated[Path, typer.Argument(metavar="IN", help="An audio file, or a folder of them.")],

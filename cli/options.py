@@ -43,6 +43,11 @@ OPTIONS = {
         )
         for name, size in (("RAM", "40kB"), ("flash", "150kB"))
     },
+    "weights_in_ram": _option(
+        str,
+        "The most bytes of weights to copy to RAM where flash is slow, such as 240kB. [default: a folder's own, or 0]",
+        metavar="SIZE",
+    ),
     "name": _option(str, "What the C library's files and symbols begin with. [default: stapes]"),
     "widths": _option(list[float], "A width to keep; repeat it for more. [default: all]", "--width", metavar="W"),
     "width": _option(float, "[default: the widest]"),
@@ -82,7 +87,7 @@ OPTIONS = {
     "states": _option(list[str], "A state whose ports Stapes cannot pair.", "--state", metavar="IN=OUT"),
     "config": _option(Path, "Settings, which flags override. [default: stapes.toml]"),
 }
-BUDGET = ("device", "clock_mhz", "cpu_share", "ram_share", "flash_share", "ram", "flash")
+BUDGET = ("device", "clock_mhz", "cpu_share", "ram_share", "flash_share", "ram", "flash", "weights_in_ram")
 SAMPLING = ("schedule", "seed")
 FRONT_END = ("io", "fft", "hop", "window", "synthesis_window", "features", "rate", "second_stage")
 PORTS = ("channels", "audio", "states", "start", "set", "shape")

@@ -105,6 +105,10 @@ class Function:
             self.code.declare(f"const {c_type(values.dtype.name)} *{local} = {array};")
         return self._constants[array]
 
+    def local_name(self, array: str) -> str:
+        """What it calls a constant array, which begins with that array's role."""
+        return self._constants.get(array, array)
+
     @property
     def constant_bytes(self) -> int:
         """The whole of each array that it reads, though a narrow width may share it and read only part."""

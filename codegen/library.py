@@ -9,8 +9,10 @@ from ..graph.gating.probes import Probes
 from ..graph.ir import Graph
 from . import InstructionSet
 from .c_text import constant_names, render
+from .front_ends.constants import IntegerFrontEnd
 from .front_ends.kinds import integer_front_end
 from .network import Network
+from .plan.residence import SpareRam, choose_for_ram
 
 DEFAULT_NAME = "stapes"
 
@@ -26,6 +28,8 @@ class Library:
     probes: Probes | None
     # Which of the frame loop's two entries a harness should drive.
     pcm_bits: Literal[16, 32] = 16
+    in_ram: frozenset[str] = frozenset()
+    """The constant arrays that start-up code copies to RAM."""
 
     @property
     def needs_fpu(self) -> bool:
@@ -46,20 +50,24 @@ def generate_library(
     instruction_set: InstructionSet,
     probes: Probes | None = None,
     name: str = DEFAULT_NAME,
+    spare_ram: SpareRam | None = None,
 ) -> Library:
     """Generate the C library.
 
     `graphs` holds the quantized widths by name, widest first. `name` begins every file's and symbol's name.
     """
     network = Network(graphs, instruction_set, front_end.stages if front_end else 1, probes)
-    values = {"name": name, "network": network, "isa": network.shared.isa}
+    front = integer_front_end(front_end, next(iter(graphs.values()))) if front_end else None
+    in_ram = _chosen_for_ram(network, front, spare_ram) if spare_ram else frozenset[str]()
+    values = {"name": name, "network": network, "isa": network.shared.isa, "front": front, "in_ram": in_ram}
     probed = probes.outputs if probes else []
     values["probes"] = list(zip(constant_names([each.name for each in probed], ("COUNT", "ONE")), probed, strict=True))
     templates = {f"{name}_{part}": part for part in ("network.h", "network.c", "weights.h", "kernels.h", "lanes.h")}
     if network.has_reals:
         templates[f"{name}_reals.h"] = "reals.h"
+    if in_ram:
+        templates[f"{name}_in_ram.h"] = "in_ram.h"
     if front_end is not None:
-        values["front"] = integer_front_end(front_end, next(iter(graphs.values())))
         templates |= {
             f"{name}.h": "api.h",
             f"{name}.c": "frame_loop.c",
@@ -67,6 +75,12 @@ def generate_library(
             f"{name}_fft.h": "fft.h",
             f"{name}_tables.h": "tables.h",
         }
-    return Library(
-        {file: render(template, **values) for file, template in templates.items()}, network, front_end, name, probes
-    )
+    files = {file: render(template, **values) for file, template in templates.items()}
+    return Library(files, network, front_end, name, probes, in_ram=in_ram)
+
+
+def _chosen_for_ram(network: Network, front: IntegerFrontEnd | None, spare: SpareRam) -> frozenset[str]:
+    before, after = front.reads() if front else ([], [])
+    frames = [[*before, *width.reads, *after] for width in network.widths]
+    arrays = network.shared.constants | (front.tables if front else {})
+    return choose_for_ram(arrays, frames, spare, network.shared.isa.weights_alignment)

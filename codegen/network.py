@@ -28,6 +28,7 @@ from .ops.svdf import write_svdf
 from .plan.fusion import Layer
 from .plan.memory import plan_memory
 from .plan.placement import AS_BYTES, Buffer, Placement, make_placement
+from .plan.reading import Read, Reader
 from .plan.state import StateArea, lay_out_state
 
 LAYER_WRITERS: dict[str, Callable[[Function, Layer], None]] = {
@@ -82,6 +83,8 @@ class CompiledWidth:
     name: str
     layers: list[CompiledLayer]
     """In the order of their calls, so that those in a loop stand many times."""
+    reads: list[list[Read]]
+    """What each of those calls reads of the constants."""
     stages: list[str]
     inputs: list[Port]
     outputs: list[Port]
@@ -108,6 +111,7 @@ class Network:
         self.has_gates = any("skipping" in node.attributes for graph in graphs.values() for node in graph.nodes)
         self.state: dict[str, StateArea] = lay_out_state(list(graphs.values()))
         self.definitions: dict[Definition, CompiledLayer] = {}
+        self._reader = Reader(self.shared)
         self.widths = [self._compile(name, graph) for name, graph in graphs.items()]
         # For each state that has a first value of its own: its offset, and that constant's name and size.
         self.starts = [
@@ -159,12 +163,17 @@ class Network:
         for (_, layer), used, own in zip(written, operands, scratch, strict=True):
             arguments = [*map(address, used), *(total("scratch", offsets[buffer]) for buffer in own)]
             calls.append(f"{layer.function}({', '.join(arguments)});")
+        reads = [
+            self._reader.reads(step, function, call)
+            for step, (function, _), call in zip(placement.steps, written, calls, strict=True)
+        ]
         first_output = placement.place(placement.outputs[0]).buffer if self.stages > 1 else None
         writers = [step for step, (each, _) in enumerate(written) if first_output in arena_buffers([*each.outputs])]
         ends = [max(writers, default=-1) + 1] * (self.stages - 1) + [len(calls)]
         return CompiledWidth(
             name,
             [written[step][1] for step in _as_executed(placement)],
+            [reads[step] for step in _as_executed(placement)],
             [_looped(calls, placement, range(start, end)) for start, end in zip([0, *ends], ends, strict=False)],
             ports(graph.plain_inputs, graph.plain_inputs),
             ports(graph.plain_outputs, placement.outputs),

@@ -8,6 +8,7 @@ import numpy as np
 
 from ...audio.front_ends.kinds import StreamingFrontEnd
 from ..loops import MOST_LANES
+from ..plan.reading import Read
 
 LEVEL_BITS = 19
 RATIO_BITS = 17
@@ -80,3 +81,17 @@ class IntegerFrontEnd:
             self.tables["real_twiddles"] = _planes(-1j * np.exp(-1j * np.pi * np.arange(points // 2) / points), 30)
         if self.is_ragged or points // 2 % MOST_LANES:
             self.tables = {name: np.pad(each.ravel(), (0, MOST_LANES)) for name, each in self.tables.items()}
+
+    def reads(self) -> tuple[list[list[Read]], list[list[Read]]]:
+        """What each of its loops reads of the tables: those before the network, and those after it."""
+
+        def whole(name: str, times: int = 1) -> list[Read]:
+            return [Read(name, self.tables[name].size * times)]
+
+        transform = [whole(f"twiddles_{each.done}", self.points // (each.radix * each.done)) for each in self.stages]
+        transform += [whole("real_twiddles")] * self.has_fft
+        analysis, synthesis = [whole("analysis_window"), *transform], [*transform, whole("synthesis_window")]
+        # Any other table gives a value for each bin.
+        others = self.tables.keys() - {read.array for (read,) in (*analysis, *synthesis)}
+        features = [[Read(name, self.points)] for name in sorted(others)]
+        return analysis * self.description.channels + features, synthesis

@@ -3,5 +3,7 @@ ENTRY(reset_handler)
 SECTIONS
 {
     .text 0 : { KEEP(*(.vectors)) *(.text*) *(.rodata*) }
-    .bss 0x20000000 : { *(.bss*) *(COMMON) }
+    data_image = ALIGN(8);
+    .data 0x20000000 : AT(data_image) { data_start = .; *(.data*) . = ALIGN(4); data_end = .; }
+    .bss : AT(ADDR(.bss)) { *(.bss*) *(COMMON) }
 }

@@ -25,9 +25,14 @@ void stapes_port_write(uint8_t byte)
 
 uint32_t stapes_port_cycles(void) { return COUNTER; }
 
-/* QEMU's RAM starts as zeros, and nothing here has another initial value, so there is no more start-up to do. */
+extern uint32_t data_image[], data_start[], data_end[];
+
+/* QEMU's RAM starts as zeros, so only the initial values need copying. They hold any weights that are kept in RAM. */
 void reset_handler(void)
 {
+    for (uint32_t *from = data_image, *to = data_start; to < data_end;) {
+        *to++ = *from++;
+    }
     UART_DIVISOR = 16;
     UART_CONTROL = SEND_AND_RECEIVE;
     stapes_board_serve();

@@ -13,6 +13,7 @@ from ...core.errors import InputError, unknown_name
 
 MACHINES = {"EM_ARM": True, "EM_RISCV": False}
 MOST_SECTION_BYTES = 2**28
+BENCH_CONSTANTS_IN_RAM = ".library_constants_in_ram"
 
 
 class Section(NamedTuple):
@@ -23,6 +24,11 @@ class Section(NamedTuple):
     size: int
     is_writable: bool
     content: bytes
+    is_constant_in_ram: bool = False
+
+    @property
+    def addresses(self) -> range:
+        return range(self.address, self.address + self.size)
 
 
 class Function(NamedTuple):
@@ -63,6 +69,13 @@ class Program:
         placed = [each for each in elf.iter_sections() if each["sh_flags"] & SH_FLAGS.SHF_ALLOC and each["sh_size"]]
         if not placed or sum(each["sh_size"] for each in placed) > MOST_SECTION_BYTES:
             raise InputError(f"{path} is empty, or over the limit of {MOST_SECTION_BYTES >> 20} MiB of memory")
+        copied = [each for each in elf.iter_segments("PT_LOAD") if each["p_paddr"] != each["p_vaddr"]]
+
+        def is_constant_in_ram(section: Any) -> bool:
+            is_constant = not section["sh_flags"] & (SH_FLAGS.SHF_WRITE | SH_FLAGS.SHF_EXECINSTR)
+            is_copied = any(each.section_in_segment(section) for each in copied)
+            return section.name == BENCH_CONSTANTS_IN_RAM or (is_constant and is_copied)
+
         sections = [
             Section(
                 each.name,
@@ -70,14 +83,11 @@ class Program:
                 each["sh_size"],
                 bool(each["sh_flags"] & SH_FLAGS.SHF_WRITE),
                 b"" if each["sh_type"] == "SHT_NOBITS" else each.data(),
+                is_constant_in_ram(each),
             )
             for each in placed
         ]
-        images = [
-            (each["p_paddr"], each.data())
-            for each in elf.iter_segments("PT_LOAD")
-            if each["p_paddr"] != each["p_vaddr"]
-        ]
+        images = [(each["p_paddr"], each.data()) for each in copied]
         symbols = list(table.iter_symbols())
         functions = sorted(
             Function(each["st_value"] & ~1, each.name) for each in symbols if each["st_info"]["type"] == "STT_FUNC"
@@ -102,8 +112,11 @@ class Program:
         raise InputError(f"{self.path} runs code at {address:#x} that is not in the file")
 
     def flash_ranges(self) -> list[range]:
-        """Where its code and constants lie."""
-        return [range(each.address, each.address + each.size) for each in self.sections if not each.is_writable]
+        """Where its code and constants lie, but for the constants that are copied to RAM."""
+        return [each.addresses for each in self.sections if not each.is_writable and not each.is_constant_in_ram]
+
+    def ram_constant_ranges(self) -> list[range]:
+        return [each.addresses for each in self.sections if each.is_constant_in_ram]
 
 
 def instruction_bytes(code: bytes | bytearray, at: int, is_arm: bool) -> int:

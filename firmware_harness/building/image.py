@@ -8,7 +8,7 @@ from tempfile import TemporaryDirectory
 from ...codegen.library import Library
 from ...core.cache import cached_folder
 from ..targets.cores import Core
-from .elf import Program
+from .elf import BENCH_CONSTANTS_IN_RAM, Program
 from .ports import with_driver
 from .toolchain import C_FLAGS, clang, compiler_version, write_sources, zig
 
@@ -30,7 +30,12 @@ class Image:
 
     @property
     def constant_bytes(self) -> int:
-        return self._size(".library_constants")
+        return self._size(".library_constants") + self.copied_bytes
+
+    @property
+    def copied_bytes(self) -> int:
+        """The constants that are copied to RAM, and so take both memories."""
+        return self._size(BENCH_CONSTANTS_IN_RAM)
 
     @property
     def flash_bytes(self) -> int:

@@ -49,7 +49,7 @@ def estimate(program: Program, trace: Trace, pipeline: Pipeline, memory: Memory 
     ends = {block: block.address + sum(each.size for each in instructions) for block, instructions in code.items()}
     cycles = _pipeline_cycles(trace.blocks, code, ends, pipeline)
     is_slow = memory is not None and (memory.code_wait or memory.weights_wait)
-    waits = _waits(trace, ends, cycles, program.flash_ranges(), memory) if memory and is_slow else np.zeros(len(cycles))
+    waits = _waits(trace, ends, cycles, program, memory) if memory and is_slow else np.zeros(len(cycles))
     return Costs(np.array([block.length for block in trace.blocks]), cycles, waits)
 
 
@@ -77,11 +77,15 @@ def _pipeline_cycles(
     return np.array([alone(blocks[0]), *map(costs.__getitem__, pairwise(blocks))], float)
 
 
-def _waits(trace: Trace, ends: dict[Block, int], cycles: np.ndarray, flash: list[range], memory: Memory) -> np.ndarray:
+def _waits(trace: Trace, ends: dict[Block, int], cycles: np.ndarray, program: Program, memory: Memory) -> np.ndarray:
     blocks, size, cache = trace.blocks, memory.line_bytes, _Cache(memory.code_cache, memory.line_bytes)
-    data, reads = cache if memory.shares_cache else _Cache(memory.data_cache, size), defaultdict[int, list[int]](list)
-    for position, address, length in trace.flash_reads if memory.weights_wait else ():
-        reads[position] += range(address // size, (address + length - 1) // size + 1)
+    data = cache if memory.shares_cache else _Cache(memory.data_cache, size)
+    flash, in_ram = program.flash_ranges(), program.ram_constant_ranges()
+    reads = defaultdict[int, list[tuple[int, range]]](list)
+    for position, address, length in trace.constant_reads:
+        # A RAM that never waits is not read through the cache.
+        if wait := memory.ram_wait_states if any(address in each for each in in_ram) else memory.weights_wait:
+            reads[position].append((wait, range(address // size, (address + length - 1) // size + 1)))
     lines = {
         block: range(block.address // size, (end - 1) // size + 1)
         if memory.code_wait and any(block.address in each for each in flash)
@@ -97,6 +101,6 @@ def _waits(trace: Trace, ends: dict[Block, int], cycles: np.ndarray, flash: list
                 hidden = cycles[position] * size / (ends[block] - block.address) - 1 if is_prefetched else 0
                 waits[position] += max(0, memory.code_wait - hidden)
             previous = line
-        if position in reads:
-            waits[position] += memory.weights_wait * sum(map(data.misses, reads[position]))
+        for wait, read in reads.get(position, ()):
+            waits[position] += wait * sum(map(data.misses, read))
     return waits

@@ -63,6 +63,12 @@ def _shares(costs: Costs, owners: Iterable[str | CompiledLayer]) -> list[Share]:
     ]
 
 
+def frame_cycles(image: Image, width: int, inputs: np.ndarray, device: Device) -> int:
+    """Estimate the first frame of `inputs` as a whole, which needs no knowledge of the image's layers."""
+    trace = trace_first_frame(image, width, inputs, _wants_reads(device))
+    return round(_costs(image.program, trace, device).cycles.sum())
+
+
 def profile_frame(image: Image, width: int, inputs: np.ndarray, device: Device) -> list[Share]:
     """Profile the first frame of `inputs`, by layer."""
     trace = trace_first_frame(image, width, inputs, _wants_reads(device))

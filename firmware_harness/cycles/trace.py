@@ -1,4 +1,4 @@
-"""The record of one call: which blocks of code ran, and what they read from flash.
+"""The record of one call: which blocks of code ran, and which constants they read.
 
 Neither emulator gives data addresses: QEMU does not log them, and unicorn's read hook corrupts IT blocks. So
 they are worked out from the registers between blocks. That misses only a load whose pointer a block both fetches
@@ -29,11 +29,11 @@ class Block(NamedTuple):
 
 @dataclass
 class Trace:
-    """The blocks that one call ran, in order, and its reads from flash."""
+    """The blocks that one call ran, in order, and its reads of constants."""
 
     blocks: list[Block] = field(default_factory=list)
     # Each is the position of the reading block in `blocks`, the address and the number of bytes.
-    flash_reads: list[tuple[int, int, int]] = field(default_factory=list)
+    constant_reads: list[tuple[int, int, int]] = field(default_factory=list)
     # False if the program never made the call, so that it was made directly, with zeros for arguments.
     was_reached: bool = True
 
@@ -43,7 +43,8 @@ class Recorder:
 
     def __init__(self, program: Program, with_reads: bool) -> None:
         self.trace = Trace()
-        self._program, self._flash = program, program.flash_ranges() if with_reads else []
+        self._program = program
+        self._constants = [*program.flash_ranges(), *program.ram_constant_ranges()] if with_reads else []
         self._plans: dict[Block, tuple[list[Load], list[Load]]] = {}
         self._pending: list[Load] = []
 
@@ -52,7 +53,7 @@ class Recorder:
         if len(blocks) == MOST_BLOCKS:
             name = self._program.function_at(blocks[0].address).name
             raise ToolError(f"{name} had not returned after {MOST_BLOCKS:,} blocks of code")
-        if self._flash:
+        if self._constants:
             if block not in self._plans:
                 self._plans[block] = _plan(decode_block(self._program, *block), block.address, self._program.is_arm)
             self._note(self._pending, len(blocks) - 1, registers)
@@ -65,8 +66,8 @@ class Recorder:
             address = (
                 load.address.constant + sum(registers(each) << shift for each, shift in load.address.registers)
             ) % 2**32
-            if any(address in flash for flash in self._flash):
-                self.trace.flash_reads.append((position, address, load.size))
+            if any(address in each for each in self._constants):
+                self.trace.constant_reads.append((position, address, load.size))
 
 
 def _plan(block: tuple[Instruction, ...], address: int, is_arm: bool) -> tuple[list[Load], list[Load]]:

@@ -58,6 +58,8 @@ def package(library: Library, test: SelfTest, identities: Sequence[int]) -> dict
     }
     if library.front_end is not None:
         templates["examples/dma.c"] = "dma.c"
+    if library.in_ram:
+        templates |= {f"tcm/{name}_{part}": part for part in ("tcm.ld", "tcm.c")}
     if library.probes and {"voice_present", "input_snr"} <= {each.name for each in library.probes.outputs}:
         templates["examples/adaptive_width.c"] = "adaptive_width.c"
     values = {"test": test, "identities": np.array(identities, np.uint32), "protocol": PROTOCOL}

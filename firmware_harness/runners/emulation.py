@@ -62,10 +62,12 @@ class Emulation:
     stack_bytes: int
     memory_bytes: int
     """State, scratch and I/O buffers."""
+    copied_bytes: int
+    """Constants in RAM."""
 
     @property
     def ram_bytes(self) -> int:
-        return self.memory_bytes + self.stack_bytes
+        return self.memory_bytes + self.stack_bytes + self.copied_bytes
 
 
 def _frames(image: Image, width: int, inputs: np.ndarray) -> np.ndarray:
@@ -98,4 +100,5 @@ def emulate(image: Image, width: int, inputs: np.ndarray, is_worst_case: bool = 
     replies = runner.run(image, _requests(width, frames, is_worst_case), limit)
     records = np.frombuffer(replies[:-8], [("outputs", "i1", (output_bytes,)), ("ticks", "<u4")])
     instructions = np.rint(records["ticks"] * runner.instructions_per_tick).astype(np.int64)
-    return Emulation(records["outputs"].copy(), instructions, *struct.unpack("<II", replies[-8:]))
+    stack_bytes, memory_bytes = struct.unpack("<II", replies[-8:])
+    return Emulation(records["outputs"].copy(), instructions, stack_bytes, memory_bytes, image.copied_bytes)

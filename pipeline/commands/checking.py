@@ -16,6 +16,8 @@ from ..gate.comparing import Finding, compare
 from ..loading.build import build, built
 from ..loading.load import load
 from ..loading.locating import is_output_folder
+from ..loading.model import Model
+from ..loading.placing import own_weights_in_ram
 from ..loading.quantize import quantized
 from ..measure.measuring import measure, ready_device
 from ..measure.scoring import audio_digests, score_model, scoring_pairs
@@ -72,9 +74,8 @@ def _checked(settings: Settings, baseline: Path, progress: Progress, update: boo
     model = build(quantized(loaded, progress))
     shipped = None
     if is_output_folder(model.source):
-        shipped = run_shipped(
-            built(settings.model_copy(update={"widths": ()}), progress) if settings.widths else model, device
-        )
+        whole = built(settings.model_copy(update={"widths": ()}), progress) if settings.widths else model
+        shipped = run_shipped(whole, device)
     if shipped and shipped.faults:
         faults = [f"{fault}." for fault in shipped.faults]
         return CheckReport(model=model.name, device=device.name, findings=[], over_budget=[], firmware_faults=faults)
@@ -82,7 +83,8 @@ def _checked(settings: Settings, baseline: Path, progress: Progress, update: boo
     if out is not None and out.resolve() != Path(str(settings.model)).resolve():
         deploy(settings.model_copy(update={"out": out}), progress)
     report = measure(model, device, progress)
-    if shipped:
+    remarks = _other_placement(model) if shipped else []
+    if shipped and not remarks:
         charge_shipped(report, shipped, device)
     evaluation = score_model(model, pairs, settings, progress) if model.front_end else None
     if evaluation:
@@ -116,9 +118,19 @@ def _checked(settings: Settings, baseline: Path, progress: Progress, update: boo
         device=device.name,
         findings=findings,
         over_budget=report.conclusion() if report.fails else _image_faults(report, before, is_chosen),
-        notes=[] if report.fails else report.sound_lines(),
+        notes=remarks + ([] if report.fails else report.sound_lines()),
         was_updated=update,
     )
+
+
+def _other_placement(model: Model) -> list[str]:
+    """A setting that overrides the folder's own asks about C that the folder does not hold."""
+    if (own := own_weights_in_ram(model.source)) == model.weights_in_ram:
+        return []
+    return [
+        f"The costs are for --weights-in-ram {model.weights_in_ram}, but the C in {model.source} was written "
+        f"for {own}. Deploy it again to ship them."
+    ]
 
 
 def _as_deployed(settings: Settings) -> Settings:

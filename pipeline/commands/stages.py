@@ -4,16 +4,17 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ...audio.files import to_pcm
-from ...codegen import InstructionSet
 from ...codegen.library import DEFAULT_NAME, Library
 from ...core.errors import InputError, some_of
 from ...core.progress import Progress, silent
 from ...export.tflite.writer import write_tflite
 from ...export.variant import Variant, stages_of
 from ...firmware_harness.package.files import package, self_test
+from ...firmware_harness.targets.devices import Device
 from ..loading.build import build
 from ..loading.load import find_source, load
 from ..loading.model import Loaded, Model, Quantized, Stored
+from ..loading.placing import PLACEMENT_FILE, StoredPlacement
 from ..loading.quantize import quantized
 from ..loading.sampling import SCHEDULE_FILE, StoredSchedule
 from ..measure.measuring import measure, ready_device
@@ -43,9 +44,9 @@ def quantize(settings: Settings, progress: Progress = silent) -> Path:
 
 def compile_firmware(settings: Settings, progress: Progress = silent) -> Path:
     """Write the firmware. As `quantize`, and the C library, tuned for the device's core."""
-    instruction_set = settings.budget.processor.instruction_set
+    device = settings.budget
     model = build(quantized(_open(settings, progress), progress))
-    _write(model, settings.out, _compiled_files(model, instruction_set, settings.name))
+    _write(model, settings.out, _compiled_files(model, device, settings.name))
     return settings.out
 
 
@@ -59,7 +60,7 @@ def deploy(settings: Settings, progress: Progress = silent) -> Report:
     if settings.noisy is not None:
         loaded.require_front_end()
     model = build(quantized(loaded, progress))
-    files = _compiled_files(model, device.processor.instruction_set, settings.name)
+    files = _compiled_files(model, device, settings.name)
     check_free(settings.out, files)
     report, clips = measure(model, device, progress), []
     if model.front_end is not None:
@@ -99,7 +100,7 @@ def _write(model: Loaded, out: Path, files: Files) -> None:
     """A folder that is its own source may lose only its reports, which can be made again from the rest."""
     if Path(str(model.source)).resolve() == out.resolve():
         has_firmware = any(name.startswith(FIRMWARE) for name in files)
-        replaceable = ("report.", "audio/", FIRMWARE) if has_firmware else ("report.", "audio/")
+        replaceable = ("report.", "audio/", FIRMWARE, PLACEMENT_FILE) if has_firmware else ("report.", "audio/")
         if lost := [name for name in check_free(out, []) if name not in files and not name.startswith(replaceable)]:
             raise InputError(f"{out} is the model itself, and would lose {some_of(lost, 3)}; use another --out")
     write_folder(out, files)
@@ -132,13 +133,18 @@ def _schedule_file(model: Loaded) -> Files:
     return {SCHEDULE_FILE: StoredSchedule(widths=model.schedule).model_dump_json() + "\n"} if model.schedule else {}
 
 
+def _placement_file(model: Quantized) -> Files:
+    size = model.weights_in_ram
+    return {PLACEMENT_FILE: StoredPlacement(weights_in_ram=size).model_dump_json() + "\n"} if size else {}
+
+
 def _quantized_files(model: Quantized) -> Files:
     probes: Files = {PROBES_FILE: model.probes.model_dump_json() + "\n"} if model.probes else {}
-    return _model_files(model.floats + model.quantized) | probes | _schedule_file(model)
+    return _model_files(model.floats + model.quantized) | probes | _schedule_file(model) | _placement_file(model)
 
 
-def _compiled_files(model: Model, instruction_set: InstructionSet, name: str | None) -> Files:
-    files = firmware_files(model, model.library(instruction_set, name=name or DEFAULT_NAME))
+def _compiled_files(model: Model, device: Device, name: str | None) -> Files:
+    files = firmware_files(model, model.library_for(device, name=name or DEFAULT_NAME))
     return _quantized_files(model) | {FIRMWARE + path: text for path, text in files.items()}
 
 

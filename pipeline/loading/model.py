@@ -13,13 +13,16 @@ from ...audio.front_ends.kinds import AnyFrontEnd
 from ...audio.streaming import FrameLoop
 from ...codegen import InstructionSet
 from ...codegen.library import DEFAULT_NAME, Library, generate_library
+from ...codegen.plan.residence import SpareRam
 from ...core.errors import InputError
 from ...export.factory import Factory
 from ...export.tflite.reader import read_tflite_file
 from ...export.variant import Variant
 from ...firmware_harness.runners.host import HostFirmware
+from ...firmware_harness.targets.devices import Device
 from ...graph.gating.probes import Probes
 from ..settings import Settings
+from .placing import own_weights_in_ram
 
 DEMO_CLIP = BUNDLED_AUDIO / "demo" / "noisy" / "water.flac"
 FRONT_END_FLAGS = "--io, --fft, --hop and --window"
@@ -107,12 +110,27 @@ class Quantized(Loaded):
         probes = self.probes.model_dump_json().encode() if self.probes else b""
         return [zlib.crc32(each.path.read_bytes() + probes) for each in self.quantized]
 
+    @property
+    def weights_in_ram(self) -> int:
+        """The most bytes of constants that may lie in RAM: as the settings say, or else as its folder does."""
+        given = self.settings.weights_in_ram
+        return own_weights_in_ram(self.source) if given is None else int(given)
+
     def library(
-        self, instruction_set: InstructionSet, widths: Sequence[Stored] = (), name: str = DEFAULT_NAME
+        self,
+        instruction_set: InstructionSet,
+        widths: Sequence[Stored] = (),
+        name: str = DEFAULT_NAME,
+        spare_ram: SpareRam | None = None,
     ) -> Library:
         """Generate the C for these widths, or for all the chosen ones."""
         graphs = {each.variant.name: each.variant.graph for each in widths or self.quantized}
-        return generate_library(graphs, self.quantized[0].variant.frame_loop, instruction_set, self.probes, name)
+        front_end = self.quantized[0].variant.frame_loop
+        return generate_library(graphs, front_end, instruction_set, self.probes, name, spare_ram)
+
+    def library_for(self, device: Device, widths: Sequence[Stored] = (), name: str = DEFAULT_NAME) -> Library:
+        """As `library`, for the device's core, and with constants in its RAM if any may go there."""
+        return self.library(device.processor.instruction_set, widths, name, device.spare_ram(self.weights_in_ram))
 
 
 @dataclass(frozen=True)

@@ -61,7 +61,7 @@ def _measured_on_core(model: Model, device: Device, progress: Progress) -> Repor
         (folder / "report.json").write_bytes(report.model_dump_json().encode())
 
     key = [source_digest("audio", "graph", "export", "codegen", "firmware_harness", "pipeline"), compiler_version()]
-    key += [device.model_dump_json(), repr(model.probes), stimulus(model, 0).tobytes()]
+    key += [device.model_dump_json(), repr((model.probes, model.weights_in_ram)), stimulus(model, 0).tobytes()]
     key += [each.path.read_bytes() for each in model.quantized]
     return Report.model_validate_json((cached_folder("report", key, fill) / "report.json").read_bytes())
 
@@ -77,13 +77,16 @@ def _measured(bench: _Bench, progress: Progress) -> Report:
         device=device.name,
         core=device.core,
         clock_mhz=device.clock_mhz,
-        cycles=None if device.core == "host" else cycle_basis(device),
+        cycles=None if device.core == "host" else cycle_basis(device, bench.copied_bytes),
         image=bench.whole(),
         variants=variants,
     )
 
 
 class _Bench(ABC):
+    copied_bytes = 0
+    """The constants in RAM, in the image that holds every width."""
+
     def __init__(self, model: Model, device: Device) -> None:
         self.model, self.device = model, device
 
@@ -152,6 +155,7 @@ class _OnCore(_Bench):
                 f"one call takes {macs:,} MACs, over the {MOST_EMULATED_MACS:,} that can be emulated; use --device host"
             )
         self._image, self._most_ram, self._layers = self._build(model.quantized), 0, functools.cache(self._traced)
+        self.copied_bytes = self._image.copied_bytes
 
     def whole(self) -> ImageReport:
         limits = self._memory_limits(self._image, self._most_ram)
@@ -166,7 +170,7 @@ class _OnCore(_Bench):
             check_against_host(run.outputs, on_host[: len(run.outputs)], core)
         self._most_ram = max(self._most_ram, *(run.ram_bytes for run in runs))
         worst = max(int(run.instructions.max()) for run in runs)
-        layers = self._layers(index) if self._can_trace(index) else []
+        layers = self._layers(index) if can_trace(self.model, index) else []
         # A width that is too long to trace takes the narrowest one's cycles for each instruction.
         traced = layers or self._layers(len(self.model.quantized) - 1)
         # The traced frame is the first. Frames differ by a few branches, which cost what the rest does.
@@ -188,33 +192,32 @@ class _OnCore(_Bench):
             "limits": self._memory_limits(alone, fullest.ram_bytes),
             "ram_bytes": fullest.ram_bytes,
             "flash_bytes": alone.flash_bytes,
-            "memory_map": _memory_map(alone, fullest),
+            "memory_map": _memory_map(alone, fullest, self.device.spare_ram(self.model.weights_in_ram) is not None),
             "cycles_per_frame": cycles,
             "estimated_ms_per_frame": self.device.milliseconds(cycles),
             "layers": layers,
         }
 
-    def _can_trace(self, index: int) -> bool:
-        return (
-            index == len(self.model.quantized) - 1
-            or graph_macs(self.model.quantized[index].variant.graph) <= MOST_TRACED_MACS
-        )
-
     def _traced(self, index: int) -> list[Share]:
         return profile_frame(self._image, index, stimulus(self.model, index), self.device)
 
     def _build(self, widths: list[Stored]) -> Image:
-        core = self.device.processor
-        return build_image(self.model.library(core.instruction_set, widths), core)
+        return build_image(self.model.library_for(self.device, widths), self.device.processor)
 
     def _memory_limits(self, image: Image, ram_bytes: int) -> list[Limit]:
         return memory_limits(self.device, ram_bytes, image.code_bytes, image.constant_bytes)
 
 
-def _memory_map(image: Image, run: Emulation) -> MemoryMap:
+def can_trace(model: Model, index: int) -> bool:
+    """Tell whether a width is short enough to trace. The narrowest is traced however long it is."""
+    return index == len(model.quantized) - 1 or graph_macs(model.quantized[index].variant.graph) <= MOST_TRACED_MACS
+
+
+def _memory_map(image: Image, run: Emulation, may_copy: bool) -> MemoryMap:
     network = image.library.network
     ram = {"network state": network.state_bytes, "network scratch": network.scratch_bytes}
     ram["front end and I/O" if image.library.front_end else "other"] = run.memory_bytes - sum(ram.values())
+    ram |= {"weights and tables": run.copied_bytes} if may_copy else {}
     flash = {"weights and tables": image.constant_bytes, "code": image.code_bytes}
     return MemoryMap(ram=ram | {"stack": run.stack_bytes}, flash=flash)
 
@@ -225,14 +228,15 @@ def check_against_host(emulated: np.ndarray, on_host: np.ndarray, core: Core) ->
         raise ToolError(f"the output on {core.name} differs from the host's; this is a fault in Stapes")
 
 
-def cycle_basis(device: Device) -> CycleBasis:
+def cycle_basis(device: Device, copied_bytes: int = 0) -> CycleBasis:
     """Describe what the device's cycle estimates assume."""
     memory, placement = device.flash_timing, "all memory at zero wait states"
     if memory is not None and (memory.wait_states or memory.ram_wait_states) and not device.processor.peak_macs:
         ram = f"RAM ({memory.ram_wait_states} wait states)" if memory.ram_wait_states else "zero-wait RAM"
         places = {"flash": f"flash ({memory.wait_states} wait states)", "ram": ram}
         weights, code = places[memory.weights_in], places[memory.code_in]
-        placement = f"weights in {weights}, code in {code}, and state and stack in zero-wait RAM"
+        moved = f"{copied_bytes:,} bytes of weights and tables in {ram}, the other " if copied_bytes else ""
+        placement = f"{moved}weights in {weights}, code in {code}, and state and stack in zero-wait RAM"
     return CycleBasis(
         error=device.processor.cycle_error, placement=placement, is_analytic=bool(device.processor.peak_macs)
     )

@@ -13,6 +13,7 @@ from ...core.cache import cached_folder, source_digest
 from ...core.errors import InputError, ToolError, some_of
 from ...firmware_harness.building.image import Image, build_image
 from ...firmware_harness.building.toolchain import compiler_version
+from ...firmware_harness.cycles.profiling import frame_cycles
 from ...firmware_harness.runners.emulation import emulate
 from ...firmware_harness.runners.host import HostFirmware, host_instruction_set
 from ...firmware_harness.targets.budget import memory_limits
@@ -21,7 +22,7 @@ from ..commands.folder import FIRMWARE, read_manifest
 from ..commands.stages import firmware_files
 from ..loading.model import Model
 from ..report.results import ImageReport, Report
-from .measuring import WORST_CASE_FRAMES, judge_time
+from .measuring import WORST_CASE_FRAMES, can_trace, judge_time
 from .stimulus import stimulus
 
 OTHER_GAINS = (0, 1 / 32, 16)
@@ -35,6 +36,8 @@ class Costs(BaseModel):
     ram_bytes: int
     code_bytes: int
     constant_bytes: int
+    cycles: dict[str, int] = {}
+    """Only where constants lie in RAM, since instructions do not show which."""
 
 
 class Shipped(BaseModel):
@@ -63,7 +66,11 @@ def run_shipped(model: Model, device: Device) -> Shipped | None:
         (draft / "shipped.json").write_text(_examined(model, device, files).model_dump_json(), "utf-8")
 
     key = [source_digest("audio", "graph", "export", "codegen", "firmware_harness", "pipeline"), compiler_version()]
-    key += [device.core, repr(files), repr(model.probes), *(each.path.read_bytes() for each in model.quantized)]
+    key += [
+        device.model_dump_json(),
+        repr((files, model.probes, model.weights_in_ram)),
+        *(each.path.read_bytes() for each in model.quantized),
+    ]
     key.append(stimulus(model, 0).tobytes())
     return Shipped.model_validate_json((cached_folder("shipped", key, fill) / "shipped.json").read_bytes())
 
@@ -83,6 +90,8 @@ def charge_shipped(report: Report, shipped: Shipped, device: Device) -> None:
         assert each.memory_map and each.flash_bytes and each.cycles_per_frame
         growth = own.instructions[each.name] / generated.instructions[each.name]
         each.instructions_per_frame = each.instructions_per_frame and round(growth * each.instructions_per_frame)
+        if each.name in own.cycles:
+            growth = own.cycles[each.name] / generated.cycles[each.name]
         each.cycles_per_frame = round(growth * each.cycles_per_frame)
         each.ram_bytes += more_ram
         each.flash_bytes += more_code + more_constants
@@ -96,7 +105,7 @@ def _examined(model: Model, device: Device, files: Mapping[str, str]) -> Shipped
     name = next((path.removesuffix("_network.c") for path in files if path.endswith("_network.c")), None)
     core = device.processor
     instruction_set = host_instruction_set() if core.runner == "host" else core.instruction_set
-    generated = model.library(instruction_set, name=name or "stapes")
+    generated = model.library(instruction_set, name=name or "stapes", spare_ram=device.spare_ram(model.weights_in_ram))
     whole = firmware_files(model, generated)
     if cut := [path for path, text in files.items() if path in whole and _is_cut(text, whole[path])]:
         return Shipped(faults=[f"{FIRMWARE}{path} is cut short" for path in cut])
@@ -115,8 +124,21 @@ def _examined(model: Model, device: Device, files: Mapping[str, str]) -> Shipped
         return Shipped(faults=[f"the C in {FIRMWARE} does not build and run: {error}"])
     if faults := list(_differences(model, outputs)):
         return Shipped(faults=faults)
-    is_same = own.files == generated.files
-    return Shipped(costs=costs, generated_costs=costs if is_same else _run(model, build_image(generated, core))[0])
+    if own.files == generated.files:
+        return Shipped(costs=costs, generated_costs=costs)
+    fresh = build_image(generated, core)
+    generated_costs = _run(model, fresh)[0]
+    if image.copied_bytes or fresh.copied_bytes:
+        costs.cycles, generated_costs.cycles = (_cycles(model, each, device) for each in (image, fresh))
+    return Shipped(costs=costs, generated_costs=generated_costs)
+
+
+def _cycles(model: Model, image: Image, device: Device) -> dict[str, int]:
+    return {
+        stored.variant.name: frame_cycles(image, index, stimulus(model, index), device)
+        for index, stored in enumerate(model.quantized)
+        if can_trace(model, index)
+    }
 
 
 def _is_cut(text: str, whole: str) -> bool:
@@ -145,8 +167,10 @@ def _run(model: Model, image: Image) -> tuple[Costs, list[np.ndarray]]:
         outputs.append(runs[0].outputs)
         instructions[stored.variant.name] = max(int(run.instructions.max()) for run in runs)
         ram_bytes = max(ram_bytes, *(run.ram_bytes for run in runs))
-    sizes = {"code_bytes": image.code_bytes, "constant_bytes": image.constant_bytes}
-    return Costs(instructions=instructions, ram_bytes=ram_bytes, **sizes), outputs
+    costs = Costs(
+        instructions=instructions, ram_bytes=ram_bytes, code_bytes=image.code_bytes, constant_bytes=image.constant_bytes
+    )
+    return costs, outputs
 
 
 def _differences(model: Model, outputs: list[np.ndarray]) -> Iterator[str]:
