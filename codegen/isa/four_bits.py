@@ -9,7 +9,7 @@ from ..context import Function
 LARGEST_WEIGHT = 7
 LEAST_SAVED_BYTES = 1024
 """About the size of a kernel."""
-LEAST_ROWS, LEAST_COLUMNS = 16, 16
+LEAST_ROWS, LEAST_COLUMNS = 8, 16
 """With fewer, the work for each vector or each block of rows costs clearly more cycles than int8 does."""
 
 

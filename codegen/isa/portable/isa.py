@@ -21,7 +21,8 @@ class PortableNibbles(Matrix):
     """Plain rows of bytes. Each byte holds two rows' weights, as 16 * high + low + 8."""
 
     template = "dot_nibbles_portable.c"
-    block_heights = (8, 6, 4, 2)
+    # Eight rows would spill RV32's registers.
+    block_heights = (6, 4, 2)
     rows_per_byte = 2
 
     def _packed(self, matrix: np.ndarray) -> np.ndarray:
