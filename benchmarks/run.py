@@ -16,6 +16,7 @@ import commands
 import costs
 import devices
 import diffusion
+import four_bits
 import gating
 import gcc_build
 import host
@@ -28,6 +29,7 @@ SECTIONS = {
     "unrelated": unrelated.unrelated_table,
     "enhancer": costs.enhancer_table,
     "gcc": gcc_build.gcc_table,
+    "four-bits": four_bits.four_bit_table,
     "peers": costs.peer_table,
     "quality": quality.quality_table,
     "levels": quality.level_table,

@@ -90,10 +90,11 @@ HELIUM_KINDS = {
     "vector_gather": "vldrb.s32 q0, [r1, q1]; vldrh.u32 q0, [r1, q1, uxtw #1]; "
     "vstrw.32 q0, [r1, q1, uxtw #2]; vldrw.u32 q0, [q1]",
     "vector_multiply": "vmul.i32 q0, q1, q2; vmul.i32 q0, q1, r2; vmulh.s32 q0, q1, q2; vqrdmulh.s32 q0, q1, q2; "
-    "vqrdmulh.s32 q0, q1, r2; vmullt.s8 q0, q1, q2; vmla.s32 q0, q1, r2; vmlava.s8 r0, q1, q2; vaddva.s32 r0, q1",
+    "vqrdmulh.s32 q0, q1, r2; vmullt.s8 q0, q1, q2; vmla.s32 q0, q1, r2; vmlava.s8 r0, q1, q2; vaddva.s32 r0, q1; "
+    "vmlava.s16 lr, q1, q7",
     "vector_integer": "vadd.i16 q0, q1, q2; vadd.i32 q0, q1, r2; vrshl.s32 q0, q1, q2; vrshl.s32 q0, r2; "
     "vshr.s32 q0, q1, #31; vmax.s32 q0, q1, q2; vmovlb.s16 q0, q1; vqmovnt.s32 q0, q1; "
-    "vdup.32 q0, r1; vdup.8 q0, r1; vmov.i32 q0, #127; vcls.s32 q0, q1",
+    "vdup.32 q0, r1; vdup.8 q0, r1; vmov.i32 q0, #127; vcls.s32 q0, q1; vrshr.s8 q1, q0, #4; vrshr.s16 q1, q0, #4",
     "alu": "vctp.32 r0; dls lr, r0; csel r0, r1, r2, lt",
     "loop": "le lr, work; letp lr, work",
     "store_many": "vpush {d8-d11}",

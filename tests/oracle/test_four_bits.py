@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from four_bits import costs, dense_layer
 from helpers import STRICT, require, require_core, run
 from stapes.codegen.isa.four_bits import packed_bytes
 from stapes.codegen.library import generate_library
@@ -16,6 +17,7 @@ from stapes.firmware_harness.building.ports import with_driver
 from stapes.firmware_harness.building.toolchain import write_sources
 from stapes.firmware_harness.runners.emulation import emulate
 from stapes.firmware_harness.targets.cores import CORES
+from stapes.firmware_harness.targets.devices import find_device
 from test_c_builds import SANITIZED_MAIN, users_image
 from tflite_builder import Builder, Tflm
 
@@ -181,6 +183,14 @@ def test_packed_bytes_foretells_what_is_stored(instruction_set):
         outcomes.add(foretold is None)
         assert size >= rows * columns if foretold is None else abs(size - 16 - foretold) <= 2 * (columns + 3)
     assert outcomes == {True, False}
+
+
+@pytest.mark.parametrize("device", ["stm32l4r5", "apollo510"])
+def test_the_cycle_model_waits_for_each_packed_line_of_flash(device):
+    require_core(find_device(device).processor.name)
+    memory = find_device(device).flash_timing
+    for share in costs([dense_layer((128, 256, 1), dtype, 7, dtype) for dtype in TYPES], device):
+        assert 1 <= share.wait_cycles / (memory.weights_wait * packed_bytes(128, 256) / memory.line_bytes) < 1.3
 
 
 @pytest.mark.parametrize("instruction_set", PACKING)

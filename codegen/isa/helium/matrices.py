@@ -17,9 +17,9 @@ class HeliumMatrix(Matrix):
     def _choose_block(self, stored: np.ndarray, vectors: int) -> int:
         """Eight registers can hold sums. Split between two vectors, they halve the loads of weights.
 
-        That saves cycles only where one vector is too long to stay in the seven spare vector registers.
+        That saves cycles only where one vector is too long to stay in the spare vector registers.
         """
-        if len(stored) > 2 and stored.shape[1] * self.itemsize > 7 * 16 and can_pair_up(vectors):
+        if len(stored) > 2 and stored.shape[1] * self.itemsize > (8 - self.rows_per_byte) * 16 and can_pair_up(vectors):
             self.vectors_at_once = 2
             return 4
         return super()._choose_block(stored, vectors)
