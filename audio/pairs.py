@@ -30,11 +30,17 @@ class Pair(NamedTuple):
 
     def matched(self, clean: np.ndarray, noisy: np.ndarray, sample_rate: int) -> tuple[np.ndarray, np.ndarray]:
         """Cut the two files' samples to one length."""
-        if abs(len(clean) - len(noisy)) > LENGTH_SLACK_SECONDS * sample_rate:
-            seconds = (f"{len(each) / sample_rate:.2f} s" for each in (clean, noisy))
-            raise InputError(f"{self.clean} and {self.noisy} are not one recording: they last {' and '.join(seconds)}")
+        self.check_lengths(len(clean) / sample_rate, len(noisy) / sample_rate)
         length = min(len(clean), len(noisy))
         return clean[:length], noisy[:length]
+
+    def check_lengths(self, clean_seconds: float, noisy_seconds: float) -> None:
+        """Refuse two files that cannot be the same recording."""
+        if round(abs(clean_seconds - noisy_seconds), 9) > LENGTH_SLACK_SECONDS:
+            raise InputError(
+                f"{self.clean} and {self.noisy} are not one recording: "
+                f"they last {clean_seconds:.2f} s and {noisy_seconds:.2f} s"
+            )
 
 
 def pair_folders(clean: Path, noisy: Path) -> list[Pair]:

@@ -19,6 +19,8 @@ class Factory:
     function: str
     made: Any = field(default=None, compare=False, repr=False)
     """What the function would return, for a model that the caller holds in memory."""
+    built: Any = field(default=None, compare=False, repr=False)
+    """Its models by width, once they must not be built again, as when they are being trained."""
 
     @classmethod
     def of(cls, made: Any) -> Factory:

@@ -12,7 +12,6 @@ from ..core.errors import system_failures_explained
 if TYPE_CHECKING:
     from ..firmware_harness.targets.devices import all_devices as all_devices
     from ..models.checkpoint import ModelSpec as ModelSpec
-    from ..training.loop import train as train
     from ..training.probes.settings import ProbeSettings as ProbeSettings
     from ..training.settings import TrainingSettings as TrainingSettings
     from ..training.validation import Validation as Validation
@@ -28,6 +27,7 @@ if TYPE_CHECKING:
     from .commands.stages import deploy as deploy
     from .commands.stages import export as export
     from .commands.stages import quantize as quantize
+    from .commands.training import train as train
     from .measure.cluster import scoring_on as scoring_on
     from .measure.scoring import evaluate as evaluate
     from .settings import Settings as Settings
@@ -35,7 +35,7 @@ if TYPE_CHECKING:
 _HOMES = {
     "all_devices": "..firmware_harness.targets.devices",
     "ModelSpec": "..models.checkpoint",
-    "train": "..training.loop",
+    "train": ".commands.training",
     "TrainingSettings": "..training.settings",
     "Validation": "..training.validation",
     "ProbeSettings": "..training.probes.settings",

@@ -40,14 +40,16 @@ class Reader:
         if piece in self._kept:
             self._kept.move_to_end(piece)
             return self._kept[piece]
-        samples = read_mono(piece.path, self._sample_rate, piece.seconds, piece.start_seconds)
-        samples = samples * (SPEECH_RMS / active_rms(samples)) if samples.any() else samples[:0]
         # Half precision halves the memory, and its rounding lies 65 dB down.
-        self._kept[piece] = samples = samples.astype(np.float16)
-        self._room -= len(samples)
+        self._kept[piece] = samples = self._decoded(piece).astype(np.float16)
+        self._room -= samples.size
         while self._room < 0:
-            self._room += len(self._kept.popitem(last=False)[1])
+            self._room += self._kept.popitem(last=False)[1].size
         return samples
+
+    def _decoded(self, piece: Piece) -> np.ndarray:
+        samples = read_mono(piece.path, self._sample_rate, piece.seconds, piece.start_seconds)
+        return samples * (SPEECH_RMS / active_rms(samples)) if samples.any() else samples[:0]
 
 
 class Corpus:
@@ -65,7 +67,7 @@ class Corpus:
         listings = [[path.resolve() for path in find_audio(folder)] for folder in folders]
         paths, pieces = sorted(set(itertools.chain(*listings))), dict[Path, list[Piece]]()
         for done, path in enumerate(paths, 1):
-            pieces[path] = _pieces_of(path, max(PIECE_SECONDS, least_seconds))
+            pieces[path] = pieces_of(path, max(PIECE_SECONDS, least_seconds))
             progress(f"list {folders[0].name}", done, len(paths))
         by_folder = [[piece for path in listing for piece in pieces[path]] for listing in listings]
         for folder, found in zip(folders, by_folder, strict=True):
@@ -107,7 +109,8 @@ def cropped(clip: np.ndarray, rng: np.random.Generator, length: int, speed: floa
     return samples if speed == 1 else soxr.resample(samples, speed, 1, quality="MQ")[:length]
 
 
-def _pieces_of(path: Path, least_seconds: float) -> list[Piece]:
+def pieces_of(path: Path, least_seconds: float) -> list[Piece]:
+    """Cut a file into equal pieces, by its header."""
     with open_audio(path) as audio:
         if not audio.states_its_length:
             # Nothing can seek in such a file, so it is one piece.

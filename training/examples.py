@@ -27,7 +27,7 @@ CLIPPED_SHARE = 0.03
 
 
 class Batch(NamedTuple):
-    """Arrays of (examples, frames, bins). Only a `FrontEnd` has features."""
+    """Arrays of (examples, frames, bins). Only a `FrontEnd` has features. Noisy channels go before frames."""
 
     features: np.ndarray
     noisy: np.ndarray

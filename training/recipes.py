@@ -7,9 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from ..audio.front_ends.base import BaseFrontEnd
 from ..audio.front_ends.blocks import BlockFrontEnd, compressed, expanded
 from ..audio.front_ends.features import FrontEnd
-from ..audio.front_ends.framing import Enhancer
+from ..audio.front_ends.framing import Enhancer, FloatFrameLoop
 from ..audio.front_ends.kinds import AnyFrontEnd
 from ..audio.front_ends.plain import PlainFrontEnd
 from ..audio.front_ends.sde import TYPICAL_ERROR
@@ -43,17 +44,17 @@ class Recipe(nn.Module, ABC):
     average_decay = 0.0
     """Of the weights' moving average, which is then what is kept. Zero for none."""
 
-    def __init__(self, front_end: AnyFrontEnd, settings: TrainingSettings) -> None:
+    def __init__(self, front_end: BaseFrontEnd, settings: TrainingSettings) -> None:
         super().__init__()
-        self.settings, self.judge = settings, EnhancementLoss(front_end.spectral)
+        self.front_end, self.settings, self.judge = front_end, settings, EnhancementLoss(front_end.spectral)
 
     @abstractmethod
     def losses(self, network: nn.Module, features: Tensor, noisy: Tensor, clean: Tensor, widths: list[float]) -> Tensor:
         """One for each width."""
 
     @abstractmethod
-    def enhancer(self, network: nn.Module, width: float) -> Enhancer:
-        """For one call on a whole clip."""
+    def enhanced(self, network: nn.Module, width: float, noisy: np.ndarray) -> np.ndarray:
+        """From a clip's samples to enhanced ones in step with them. Those at the end may be missing."""
 
     def _run(self, network: nn.Module, width: float, *inputs: np.ndarray) -> np.ndarray:
         tensors = (torch.tensor(each, dtype=torch.float32, device=self.judge.analysis.device)[None] for each in inputs)
@@ -63,7 +64,39 @@ class Recipe(nn.Module, ABC):
         return self.judge.samples(noisy).abs().amax(1).clamp_min(1e-6)[:, None, None]
 
 
-class MaskRecipe(Recipe):
+class UsersRecipe(Recipe):
+    """The mask models' loss, for a network that goes from samples to samples and sees their level."""
+
+    def losses(self, network: nn.Module, features: Tensor, noisy: Tensor, clean: Tensor, widths: list[float]) -> Tensor:
+        judge, framing = self.judge, self.front_end
+        gains = 10 ** (torch.empty(len(noisy), 1, device=noisy.device).uniform_(*GAIN_RANGE_DB) / 20)
+        channels = judge.samples(noisy.flatten(0, -3)).unflatten(0, (len(noisy), -1))
+        estimates = [network((channels * gains[..., None]).squeeze(1), width) / gains for width in widths]
+        length = min(each.shape[1] for each in estimates)
+
+        def spectra(samples: Tensor) -> Tensor:
+            return torch.fft.rfft(samples[:, :length].unfold(1, framing.fft_size, framing.hop) * judge.analysis)
+
+        return judge(list(map(spectra, estimates)), spectra(channels[:, 0]), spectra(judge.samples(clean)))
+
+    def enhanced(self, network: nn.Module, width: float, noisy: np.ndarray) -> np.ndarray:
+        return self._run(network, width, noisy)
+
+
+class FramedRecipe(Recipe):
+    """For a network that Stapes's own frame loop runs."""
+
+    @abstractmethod
+    def enhancer(self, network: nn.Module, width: float) -> Enhancer:
+        """For one call on a whole clip."""
+
+    def enhanced(self, network: nn.Module, width: float, noisy: np.ndarray) -> np.ndarray:
+        delay, hop = self.front_end.delay, self.front_end.hop
+        padded = np.pad(noisy, (0, delay + -(len(noisy) + delay) % hop))
+        return FloatFrameLoop(self.front_end, self.enhancer(network, width))(padded)[delay:][: len(noisy)]
+
+
+class MaskRecipe(FramedRecipe):
     """The losses of a network that gives a real mask."""
 
     spread: Tensor | None
@@ -83,7 +116,7 @@ class MaskRecipe(Recipe):
         return self._front_end.enhancer([lambda frames: self._run(network, width, frames)])
 
 
-class BridgeRecipe(Recipe):
+class BridgeRecipe(FramedRecipe):
     """EffDiffSE+'s joint loss: Braun's on the condition network's estimate, and the final waveform's L1 error."""
 
     def __init__(self, front_end: PlainFrontEnd | BlockFrontEnd, settings: TrainingSettings) -> None:
@@ -123,7 +156,7 @@ class BridgeRecipe(Recipe):
         )
 
 
-class ScoreRecipe(Recipe):
+class ScoreRecipe(FramedRecipe):
     """Denoising score matching. Every width sees the same times and the same noise."""
 
     average_decay = 0.999

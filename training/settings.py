@@ -1,21 +1,27 @@
 """What a training run is asked to do."""
 
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field, model_validator
 
 from ..core.formats import UserFields
 
+Folders = Annotated[list[Path], BeforeValidator(lambda given: [given] if isinstance(given, str | Path) else given)]
+
 
 class TrainingSettings(UserFields):
-    """Each folder in a list gets an equal share of the examples."""
+    """Examples are mixed from speech and noise, or cut from pairs. Each folder in a list gets an equal share."""
 
-    speech: list[Path] = Field(min_length=1)
-    noise: list[Path] = Field(min_length=1)
-    rir: list[Path] = []
-    valid_speech: list[Path] = []
-    valid_noise: list[Path] = []
+    speech: Folders = []
+    noise: Folders = []
+    rir: Folders = []
+    valid_speech: Folders = []
+    valid_noise: Folders = []
+    clean: Folders = []
+    noisy: Folders = []
+    valid_clean: Folders = []
+    valid_noisy: Folders = []
     start_from: Path | None = None
     """A checkpoint, or a bundled name."""
     open_share: float = Field(default=0.14, gt=0, le=1)
@@ -34,3 +40,15 @@ class TrainingSettings(UserFields):
     validate_every: int = Field(default=1000, gt=0)
     validation_clips: int = Field(default=48, gt=0, le=4096)
     seed: int = Field(default=0, ge=0)
+
+    @model_validator(mode="after")
+    def _has_one_kind_of_data(self) -> Self:
+        if len(self.clean) != len(self.noisy) or len(self.valid_clean) != len(self.valid_noisy):
+            raise ValueError("give a --noisy for each --clean, and a --valid-noisy for each --valid-clean")
+        if self.clean and (self.speech or self.noise or self.rir):
+            raise ValueError("pairs are not mixed, so give --clean and --noisy without --speech, --noise or --rir")
+        if not self.clean and not (self.speech and self.noise):
+            raise ValueError("give --speech and --noise to mix, or --clean and --noisy for pairs")
+        if (self.clean or self.valid_clean) and (self.valid_speech or self.valid_noise):
+            raise ValueError("pairs are validated with --valid-clean and --valid-noisy alone")
+        return self

@@ -1,20 +1,24 @@
-"""Scores every width on fixed mixtures, plain and hard, of speech and noise that training never sees."""
+"""Scores every width on fixed clips of audio that training never sees."""
 
 import numpy as np
 import torch
 from pydantic import BaseModel
 
-from ..audio.front_ends.framing import FloatFrameLoop
-from ..audio.front_ends.kinds import AnyFrontEnd
+from ..audio.front_ends.base import BaseFrontEnd
+from ..audio.front_ends.framing import Framing
 from ..audio.metrics import Scores, score
-from ..audio.mixing import scale_to_snr
+from ..audio.mixing import first_channel, scale_to_snr
 from .corpus import Corpus
 from .examples import ExampleMixer
+from .pairs import cropped_pair
 from .recipes import Recipe
 
 CLIP_SECONDS = 3.5
 SNR_RANGE_DB = (0, 20)
 CLIPS_AT_ONCE = 8
+
+Clips = list[tuple[np.ndarray, np.ndarray]]
+"""Clean and noisy samples."""
 
 
 class Validation(BaseModel):
@@ -25,20 +29,37 @@ class Validation(BaseModel):
     scores: dict[float, Scores]
 
 
-class Validator:
-    """Holds the validation mixtures, and scores a network on them."""
+def _clip_length(framing: Framing) -> int:
+    return round(CLIP_SECONDS / framing.frame_seconds) * framing.hop
 
-    def __init__(self, front_end: AnyFrontEnd, speech: Corpus, noise: Corpus, clips: int) -> None:
-        rng, self._front_end, self._framing = np.random.default_rng(0), front_end, front_end.spectral
-        length = round(CLIP_SECONDS / self._framing.frame_seconds) * self._framing.hop
-        self._clean = [speech.crop(rng, length) for _ in range(clips)]
-        self._noisy = [
-            clean + scale_to_snr(noise.crop(rng, length), clean, rng.uniform(*SNR_RANGE_DB)) for clean in self._clean
-        ]
-        # Every second clip is made as an example is, with its narrow bands, tones and other voices.
-        mixer = ExampleMixer(front_end, speech, noise, None, batch_size=1, seconds=CLIP_SECONDS + 0.1, seed=0)
-        for clip in range(1, clips, 2):
-            self._clean[clip], self._noisy[clip] = (samples[:length] for samples in mixer.waveforms(rng))
+
+def mixed_clips(front_end: BaseFrontEnd, speech: Corpus, noise: Corpus, count: int) -> Clips:
+    """Mix validation clips, plain and hard."""
+    rng, length = np.random.default_rng(0), _clip_length(front_end.spectral)
+    clips = [
+        (clean, clean + scale_to_snr(noise.crop(rng, length), clean, rng.uniform(*SNR_RANGE_DB)))
+        for clean in [speech.crop(rng, length) for _ in range(count)]
+    ]
+    # Every second clip is made as an example is, with its narrow bands, tones and other voices.
+    mixer = ExampleMixer(front_end, speech, noise, None, batch_size=1, seconds=CLIP_SECONDS + 0.1, seed=0)
+    for clip in range(1, count, 2):
+        clean, noisy = mixer.waveforms(rng)
+        clips[clip] = clean[:length], noisy[:length]
+    return clips
+
+
+def paired_clips(front_end: BaseFrontEnd, pairs: Corpus, count: int) -> Clips:
+    """Cut validation clips from pairs."""
+    rng = np.random.default_rng(0)
+    return [cropped_pair(pairs, rng, _clip_length(front_end.spectral)) for _ in range(count)]
+
+
+class Validator:
+    """Holds the validation clips, and scores a network on them."""
+
+    def __init__(self, front_end: BaseFrontEnd, clips: Clips) -> None:
+        self._front_end, self._framing = front_end, front_end.spectral
+        self._clean, self._noisy = zip(*clips, strict=True)
 
     @torch.no_grad()
     def __call__(self, recipe: Recipe, network: torch.nn.Module, widths: tuple[float, ...], step: int) -> Validation:
@@ -47,9 +68,9 @@ class Validator:
         def mean_scores(width: float) -> Scores:
             rows = []
             for clean, noisy in zip(self._clean, self._noisy, strict=True):
-                padded = np.pad(noisy, (0, front_end.delay + -(len(noisy) + front_end.delay) % front_end.hop))
-                estimate = FloatFrameLoop(front_end, recipe.enhancer(network, width))(padded)[front_end.delay :]
-                rows.append(score(clean, noisy, estimate[: len(clean)], front_end.sample_rate))
+                estimate = recipe.enhanced(network, width, noisy)
+                given = first_channel(noisy.T)[: len(estimate)]
+                rows.append(score(clean[: len(estimate)], given, estimate, front_end.sample_rate))
             return {name: float(np.nanmean([row[name] for row in rows])) for name in rows[0]}
 
         # The same noise and times at every validation.

@@ -89,6 +89,8 @@ def failures_of(origin: str, job: str) -> Iterator[None]:
 
 def build_models(factory: Factory) -> dict[float, TorchModel]:
     """Call the user's factory. By width. Each has its example as the factory gave it, which may be none."""
+    if factory.built is not None:
+        return factory.built
     function, models = factory.load(), {}
     widths = getattr(function, "widths", None)
     with failures_of(str(factory), "build"), torch.no_grad():

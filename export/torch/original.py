@@ -38,7 +38,7 @@ class _Flat(torch.nn.Module):
         return tuple(named_tensors(self.wrapped(*given.values())).values())
 
 
-class _Framed:
+class Framed:
     """A model for one front end, with a name for each port."""
 
     def __init__(self, model: TorchModel, told: Told) -> None:
@@ -145,11 +145,11 @@ class TorchOriginal(Original):
     def has_transform(self) -> bool:
         return self.own_hop() is not None and all(shape[-1:] > (16,) for shape in self.port_shapes()[1][:1])
 
-    def _for_frame(self, frame: Frame | None) -> _Framed:
+    def _for_frame(self, frame: Frame | None) -> Framed:
         model = self._model if self._model.time_axes else for_frames(self._model, frame, self._told)
-        return _Framed(self._tune(model) if self._tune else model, self._told)
+        return Framed(self._tune(model) if self._tune else model, self._told)
 
-    def _read_clip(self, framed: _Framed, frames: int) -> Step:
+    def _read_clip(self, framed: Framed, frames: int) -> Step:
         starts = {
             name: torch.tensor(spread_over(values, tuple(framed.model.example[name].shape), name, self.origin)).float()
             for name, values in self._told.starts.items()

@@ -1,13 +1,18 @@
 """Finds what the user named as a model."""
 
+import zlib
 from pathlib import Path
 
+from ...core.atomic import write_file
 from ...core.errors import InputError, unknown_name
 from ...core.limits import MOST_MODEL_BYTES
 from ...export.factory import Factory
 from ...models import BUNDLED
 
 FOREIGN_SUFFIXES = (".onnx", ".tflite", ".keras", ".h5")
+EXPORT_FOLDER = "export"
+"""In the folder of a run on a user's torch model. It needs none of their code."""
+EXPORT_MARK = "exported.crc"
 
 Source = Path | Factory
 
@@ -27,6 +32,8 @@ def locate(given: str | Path | Factory) -> Source:
         )
     # A training run's folder stands for its checkpoint.
     path = path / "model.safetensors" if (path / "model.safetensors").is_file() else path
+    if _was_exported(path):
+        return path.parent / EXPORT_FOLDER
     if path.is_file() and path.suffix.lower() not in (".safetensors", *FOREIGN_SUFFIXES):
         raise InputError(
             f"cannot read {name}: a model is a bundled name, a .safetensors checkpoint, an .onnx, .tflite, .keras or "
@@ -35,6 +42,20 @@ def locate(given: str | Path | Factory) -> Source:
     if path.stat().st_size > MOST_MODEL_BYTES:
         raise InputError(f"{path} is over the limit of {MOST_MODEL_BYTES >> 20} MiB for a model")
     return path
+
+
+def mark_as_exported(checkpoint: Path) -> None:
+    """Let the export beside a checkpoint stand for it, until training changes it."""
+    write_file(checkpoint.with_name(EXPORT_MARK), _mark_of(checkpoint))
+
+
+def _was_exported(path: Path) -> bool:
+    mark = path.parent / EXPORT_MARK
+    return has_suffix(path, ".safetensors") and mark.is_file() and mark.read_bytes() == _mark_of(path)
+
+
+def _mark_of(checkpoint: Path) -> bytes:
+    return b"%08x" % zlib.crc32(checkpoint.read_bytes())
 
 
 def is_output_folder(source: Source) -> bool:
