@@ -22,6 +22,7 @@ import gcc_build
 import host
 import other_quantizers
 import own_models
+import ports
 import quality
 import unrelated
 
@@ -41,6 +42,7 @@ SECTIONS = {
     "ethos": devices.ethos_table,
     "own": own_models.deployment_table,
     "drift": own_models.drift_table,
+    "ports": ports.port_table,
     "quantizers": other_quantizers.comparison_table,
     "one-step": diffusion.one_step_table,
     "sampler": diffusion.sampler_table,
