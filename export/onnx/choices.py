@@ -50,10 +50,18 @@ def _arctangent(op: OnnxOperator) -> Places:
     size = op.apply("abs", x)
     folded = op.apply("div", op.apply("sub", size, 1.0), op.apply("add", size, 1.0))
     angle = op.apply("add", op.odd_polynomial(folded, ARCTANGENT_TERMS), math.pi / 4)
-    return op.apply("mul", angle, _sign(op, x))
+    return op.apply("mul", angle, sign(op, x))
 
 
-def _sign(op: OnnxOperator, x: Places) -> Places:
+def _arcsine(op: OnnxOperator) -> Places:
+    """asin(x) = 2 atan(x / (1 + sqrt(1 - x^2))), and that tangent lies from -1 to 1."""
+    x = op.input()
+    cosine = op.apply("sqrt", op.apply("relu", op.apply("sub", 1.0, op.apply("mul", x, x))))
+    return op.odd_polynomial(op.apply("div", x, op.apply("add", cosine, 1.0)), 2 * np.array(ARCTANGENT_TERMS))
+
+
+def sign(op: OnnxOperator, x: Places) -> Places:
+    """Add what gives -1, 0 or 1."""
     return op.apply("sub", op.apply("step", x), op.apply("step", op.apply("mul", x, -1.0)))
 
 
@@ -71,6 +79,8 @@ CHOICES: dict[str, Callable[[OnnxOperator], Places]] = {
     # Fixed point has no such values.
     **dict.fromkeys(("IsNaN", "IsInf"), lambda op: op.builder.constant(np.zeros(op.result_shape))),
     "Where": _where,
-    "Sign": lambda op: _sign(op, op.input()),
+    "Sign": lambda op: sign(op, op.input()),
     "Atan": _arctangent,
+    "Asin": _arcsine,
+    "Acos": lambda op: op.apply("sub", math.pi / 2, _arcsine(op)),
 }

@@ -19,6 +19,7 @@ from ...core.errors import InputError
 from ...core.limits import MOST_MODEL_BYTES, MOST_NODES
 from ..tflite.runtime import Feed
 from ..variant import METADATA_KEY
+from .repairs import put_time_first, state_dilated_pads, with_own_definitions
 
 OPSETS = range(11, 29)
 """The newest is ONNX Runtime's."""
@@ -84,21 +85,10 @@ def load_onnx(path: Path) -> onnx.ModelProto:
     except (onnx.checker.ValidationError, OSError, ValueError) as error:
         raise InputError(f"cannot read the external data of {path}: {error}") from error
     model = onnx.inliner.inline_local_functions(model) if model.functions else model
-    _put_time_first(model.graph)
-    return model if opset_of(model) in OPSETS else _with_known_opset(model, path)
-
-
-def _put_time_first(graph: onnx.GraphProto) -> None:
-    """ONNX Runtime cannot run a recurrent layer whose `layout` has the batch first."""
-    for at, node in reversed(list(enumerate(graph.node))):
-        for layout in [each for each in node.attribute if each.name == "layout" and each.i and not node.domain]:
-            layout.i = 0
-            for slot, name in [(slot, name) for slot, name in enumerate(node.output) if name]:
-                node.output[slot], order = f"{name} by time", (1, 0, 2) if slot else (2, 0, 1, 3)
-                graph.node.insert(at + 1, helper.make_node("Transpose", [node.output[slot]], [name], perm=order))
-            for slot, name in [(slot, name) for slot, name in enumerate(node.input) if name and slot in (0, 5, 6)]:
-                node.input[slot] = f"{name} by time {at} {slot}"
-                graph.node.insert(at, helper.make_node("Transpose", [name], [node.input[slot]], perm=(1, 0, 2)))
+    put_time_first(model.graph)
+    state_dilated_pads(model)
+    model = model if opset_of(model) in OPSETS else _with_known_opset(model, path)
+    return with_own_definitions(model, opset_of(model))
 
 
 def _with_known_opset(model: onnx.ModelProto, path: Path) -> onnx.ModelProto:
@@ -111,7 +101,7 @@ def _with_known_opset(model: onnx.ModelProto, path: Path) -> onnx.ModelProto:
             helper.make_tensor_value_info(each.name, each.data_type, each.dims) for each in model.graph.initializer
         )
         spelt_out = onnx.inliner.inline_selected_functions(model, newer, inline_schema_functions=True)
-        return onnx.version_converter.convert_version(spelt_out, OPSETS[-1])
+        return onnx.version_converter.convert_version(with_own_definitions(spelt_out, opset_of(model)), OPSETS[-1])
     except (RuntimeError, onnx.version_converter.ConvertError, onnx.shape_inference.InferenceError) as error:
         raise InputError(
             f"{path} has opset {opset_of(model)}; export it with one from {OPSETS[0]} to {OPSETS[-1]}"

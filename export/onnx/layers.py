@@ -11,6 +11,7 @@ from ...graph.building.arithmetic import (
     log_sum_exp,
     matrix_product,
     pool,
+    power,
     reduce,
     softmax,
     standardize,
@@ -27,13 +28,35 @@ from .recurrent import RECURRENT, lower_recurrent
 REDUCTIONS = {"ReduceMean": "mean", "ReduceSum": "sum", "ReduceMax": "reduce_max"}
 
 
+def _along_axis(op: OnnxOperator) -> tuple[Places, int]:
+    x = op.input()
+    return (x.reshape(*x.shape[: op.get("axis", 1)], -1), -1) if op.opset < 13 else (x, op.get("axis", -1))
+
+
 def _softmax(op: OnnxOperator) -> Places:
-    x, axis = op.input(), op.get("axis", -1)
-    if op.opset < 13:
-        x, axis = x.reshape(*x.shape[: op.get("axis", 1)], -1), -1
+    x, axis = _along_axis(op)
     if op.kind == "LogSoftmax":
         return op.apply("sub", x, log_sum_exp(op.builder, x, [axis]))
     return softmax(op.builder, x, axis)
+
+
+def _hardmax(op: OnnxOperator) -> Places:
+    x, axis = _along_axis(op)
+
+    def is_largest(values: Places) -> Places:
+        shortfall = op.apply("sub", reduce(op.builder, "reduce_max", values, [axis]), values)
+        return op.apply("sub", 1.0, op.apply("step", shortfall))
+
+    # The first of equals wins.
+    ranks = np.moveaxis(np.arange(x.shape[axis], 0, -1).reshape(-1, *[1] * (x.ndim - 1)), 0, axis)
+    return is_largest(op.apply("mul", is_largest(x), op.builder.constant(ranks)))
+
+
+def _local_response(op: OnnxOperator) -> Places:
+    x, size = op.input(), op.get("size")
+    window = Pooling([size], [1], [1], [((size - 1) // 2, size // 2)], [x.shape[1]], counts_padding=True)
+    level = op.apply("mul", pool(op.builder, "mean", op.apply("mul", x, x), window, 1), op.get("alpha", 1e-4))
+    return op.apply("mul", x, power(op.builder, op.apply("add", level, op.get("bias", 1.0)), -op.get("beta", 0.75)))
 
 
 def _lp_normalization(op: OnnxOperator) -> Places:
@@ -84,12 +107,13 @@ def _pool(op: OnnxOperator) -> Places:
     x, kernel, size = op.input(), op.get("kernel_shape"), op.result_shape[2:]
     stride, dilation = (op.get(name, [1] * len(kernel)) for name in ("strides", "dilations"))
     expect(
-        max(dilation) == 1 or not op.get("auto_pad", b"").startswith(b"SAME"), "with dilation it must state its pads"
+        max(dilation) == 1 or not op.get("auto_pad", b"").startswith(b"SAME"),
+        "with dilation and a stride along an open axis, it must state its pads",
     )
     padding = np.reshape(stated_pads(op), (2, -1)).T
     reach = (np.array(size) - 1) * stride + (np.array(kernel) - 1) * dilation + 1
-    overhangs = (reach > x.shape[2:] + padding.sum(axis=1)).any()
-    expect(not (overhangs and op.get("count_include_pad")), "runtimes disagree on what its last window counts")
+    is_unsettled = max(dilation) > 1 and (reach > x.shape[2:] + padding.sum(axis=1)).any()
+    expect(not (is_unsettled and op.get("count_include_pad")), "runtimes disagree on what its last window counts")
     window = Pooling(kernel, stride, dilation, padding.tolist(), size, bool(op.get("count_include_pad")))
     return pool(op.builder, "reduce_max" if op.kind == "MaxPool" else "mean", x, window, first_axis=2)
 
@@ -132,6 +156,8 @@ LAYERS: dict[str, Callable[[OnnxOperator], Places | list[Places]]] = {
     "LpNormalization": _lp_normalization,
     "LogSoftmax": _softmax,
     "Softmax": _softmax,
+    "Hardmax": _hardmax,
+    "LRN": _local_response,
     "GlobalAveragePool": lambda op: reduce(op.builder, "mean", op.input(), range(2, op.input().ndim)),
     "GlobalMaxPool": lambda op: reduce(op.builder, "reduce_max", op.input(), range(2, op.input().ndim)),
     "MatMul": _product,

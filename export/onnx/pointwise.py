@@ -7,7 +7,7 @@ import numpy as np
 
 from ...graph.building.arithmetic import leak, power
 from ...graph.building.builder import Places
-from .choices import CHOICES
+from .choices import CHOICES, sign
 from .operator import OnnxOperator
 from .time.ages import ageless
 
@@ -79,6 +79,24 @@ def _hyperbolic(op: OnnxOperator) -> Places:
     return op.apply("mul", op.apply("add" if op.kind == "Cosh" else "sub", rising, falling), 0.5)
 
 
+def _inverse_hyperbolic(op: OnnxOperator) -> Places:
+    x = op.input()
+    if op.kind == "Atanh":
+        return op.apply("mul", op.apply("log", op.apply("div", op.apply("add", x, 1.0), op.apply("sub", 1.0, x))), 0.5)
+    root = op.apply("sqrt", op.apply("add", op.apply("mul", x, x), 1.0 if op.kind == "Asinh" else -1.0))
+    # For a negative value, the sum would cancel.
+    size = op.apply("log", op.apply("add", op.apply("abs", x), root))
+    return op.apply("mul", size, sign(op, x)) if op.kind == "Asinh" else size
+
+
+def _shrink(op: OnnxOperator) -> Places:
+    x, threshold = op.input(), op.get("lambd", 0.5)
+    if op.get("bias", 0) == threshold:
+        return op.apply("sub", x, op.apply("minimum", op.apply("maximum", x, -threshold), threshold))
+    moved = op.apply("sub", x, op.apply("mul", sign(op, x), op.get("bias"))) if op.get("bias") else x
+    return op.apply("mul", moved, op.apply("step", op.apply("sub", op.apply("abs", x), threshold)))
+
+
 POINTWISE: dict[str, Callable[[OnnxOperator], Places]] = {
     **dict.fromkeys(UNARY_OPS, lambda op: op.apply(op.kind.lower(), op.input())),
     **dict.fromkeys(CHAINED_OPS, lambda op: _chained(op, CHAINED_OPS[op.kind])),
@@ -92,6 +110,8 @@ POINTWISE: dict[str, Callable[[OnnxOperator], Places]] = {
     "Erf": _error_function,
     "Tan": lambda op: op.apply("div", op.apply("sin", op.input()), op.apply("cos", op.input())),
     **dict.fromkeys(("Sinh", "Cosh"), _hyperbolic),
+    **dict.fromkeys(("Asinh", "Acosh", "Atanh"), _inverse_hyperbolic),
+    "Shrink": _shrink,
     "LeakyRelu": lambda op: op.apply("leaky_relu", op.input(), slope=op.get("alpha", 0.01)),
     "HardSwish": lambda op: op.apply("hard_swish", op.input()),
     "HardSigmoid": _hard_sigmoid,

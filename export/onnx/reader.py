@@ -36,10 +36,11 @@ MOVES = (
     *("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "DepthToSpace", "SpaceToDepth", "Identity"),
     *("Slice", "Split", "Gather", "GatherElements", "GatherND", "Concat", "Pad", "Expand", "Tile", "Where"),
     *("ScatterND", "ScatterElements", "Resize", "Dropout", "Cast", "CastLike"),
-    *("Trilu", "Compress", "ReverseSequence", "CenterCropPad"),
+    *("Trilu", "Compress", "ReverseSequence", "CenterCropPad", "TensorScatter"),
 )
 # Their later inputs are settings, though some are floats or truth values.
 MOVES_OF_ONE_INPUT = ("Resize", "Dropout", "Compress")
+COUNTING_OPS = ("Add", "Sub", "ReduceSum")
 REALS = (np.float32, np.float64, np.float16, bool)
 """All are computed in single precision."""
 
@@ -188,7 +189,8 @@ class _Reader(Scope):
         op = replace(op, result_shape=samples[0].shape, stated_type=self._roundings.get(node.output[0]))
         try:
             expect(_is_known(node), "not supported")
-            expect(samples[0].dtype in REALS, f"it computes {samples[0].dtype} from the audio, and only floats can be")
+            is_real = samples[0].dtype in REALS or _is_count(op)
+            expect(is_real, f"it computes {samples[0].dtype} from the audio, and only floats can be")
             lowered = self._moved(node, op) if _is_move(op) else self._computed(node, op, samples)
             expect(len(lowered) == len(samples), "only its first output is supported")
         except UnsupportedError as error:
@@ -258,7 +260,14 @@ def _is_move(op: OnnxOperator) -> bool:
         return op.sample(0).dtype == bool or not is_test
     if op.kind == "Where":
         return op.is_constant(0)
-    return op.kind in MOVES and op.get("reduction", b"none") == b"none" and op.get("mode") not in (b"linear", b"cubic")
+    if op.kind == "Resize":
+        return op.get("mode") not in (b"linear", b"cubic")
+    return op.kind in MOVES and op.get("reduction", b"none") == b"none"
+
+
+def _is_count(op: OnnxOperator) -> bool:
+    """Integers that count truth values are exact as floats."""
+    return op.sample(0).dtype == bool if op.kind in ("Cast", "CastLike") else op.kind in COUNTING_OPS
 
 
 def _lowered(op: OnnxOperator) -> list[Places]:
