@@ -7,7 +7,6 @@ from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ByteSize, ConfigDict, Field, field_validator, model_validator
 
-from ...codegen.plan.residence import SpareRam
 from ...core.errors import InputError, unknown_name
 from ...core.formats import parse_fields, read_toml
 from ...core.units import Bytes, Fraction, Megahertz, Milliseconds, SomeBytes
@@ -133,13 +132,6 @@ class Device(BaseModel):
         if self.memory is None and self.clock_mhz is not None:
             return Memory(wait_states=math.ceil(self.clock_mhz / SLOW_FLASH_MHZ) - 1)
         return self.memory
-
-    def spare_ram(self, size: int) -> SpareRam | None:
-        """`size` bytes as a home for constants, or None where the estimate has them no quicker there."""
-        memory = self.flash_timing
-        if not size or memory is None or memory.weights_wait <= memory.ram_wait_states or self.processor.peak_macs:
-            return None
-        return SpareRam(size, memory.line_bytes, memory.code_cache if memory.shares_cache else memory.data_cache)
 
 
 def _allowed(budget: int | None, size: int | None, share: float) -> int | None:

@@ -22,7 +22,7 @@ from ...firmware_harness.runners.host import HostFirmware
 from ...firmware_harness.targets.devices import Device
 from ...graph.gating.probes import Probes
 from ..settings import Settings
-from .placing import own_weights_in_ram
+from .placing import own_weights_in_ram, spare_ram
 
 DEMO_CLIP = BUNDLED_AUDIO / "demo" / "noisy" / "water.flac"
 FRONT_END_FLAGS = "--io, --fft, --hop and --window"
@@ -121,16 +121,16 @@ class Quantized(Loaded):
         instruction_set: InstructionSet,
         widths: Sequence[Stored] = (),
         name: str = DEFAULT_NAME,
-        spare_ram: SpareRam | None = None,
+        spare: SpareRam | None = None,
     ) -> Library:
         """Generate the C for these widths, or for all the chosen ones."""
         graphs = {each.variant.name: each.variant.graph for each in widths or self.quantized}
         front_end = self.quantized[0].variant.frame_loop
-        return generate_library(graphs, front_end, instruction_set, self.probes, name, spare_ram)
+        return generate_library(graphs, front_end, instruction_set, self.probes, name, spare)
 
     def library_for(self, device: Device, widths: Sequence[Stored] = (), name: str = DEFAULT_NAME) -> Library:
         """As `library`, for the device's core, and with constants in its RAM if any may go there."""
-        return self.library(device.processor.instruction_set, widths, name, device.spare_ram(self.weights_in_ram))
+        return self.library(device.processor.instruction_set, widths, name, spare_ram(device, self.weights_in_ram))
 
 
 @dataclass(frozen=True)

@@ -23,6 +23,7 @@ from ...firmware_harness.targets.cores import Core
 from ...firmware_harness.targets.devices import Device
 from ...graph.macs import graph_macs
 from ..loading.model import Model, Stored
+from ..loading.placing import spare_ram
 from ..report.results import CycleBasis, ImageReport, MemoryMap, Report, VariantReport
 from ..settings import Settings
 from .block_costs import total_blocks
@@ -192,7 +193,7 @@ class _OnCore(_Bench):
             "limits": self._memory_limits(alone, fullest.ram_bytes),
             "ram_bytes": fullest.ram_bytes,
             "flash_bytes": alone.flash_bytes,
-            "memory_map": _memory_map(alone, fullest, self.device.spare_ram(self.model.weights_in_ram) is not None),
+            "memory_map": _memory_map(alone, fullest, spare_ram(self.device, self.model.weights_in_ram) is not None),
             "cycles_per_frame": cycles,
             "estimated_ms_per_frame": self.device.milliseconds(cycles),
             "layers": layers,

@@ -21,6 +21,7 @@ from ...firmware_harness.targets.devices import Device
 from ..commands.folder import FIRMWARE, read_manifest
 from ..commands.stages import firmware_files
 from ..loading.model import Model
+from ..loading.placing import spare_ram
 from ..report.results import ImageReport, Report
 from .measuring import WORST_CASE_FRAMES, can_trace, judge_time
 from .stimulus import stimulus
@@ -105,7 +106,7 @@ def _examined(model: Model, device: Device, files: Mapping[str, str]) -> Shipped
     name = next((path.removesuffix("_network.c") for path in files if path.endswith("_network.c")), None)
     core = device.processor
     instruction_set = host_instruction_set() if core.runner == "host" else core.instruction_set
-    generated = model.library(instruction_set, name=name or "stapes", spare_ram=device.spare_ram(model.weights_in_ram))
+    generated = model.library(instruction_set, name=name or "stapes", spare=spare_ram(device, model.weights_in_ram))
     whole = firmware_files(model, generated)
     if cut := [path for path, text in files.items() if path in whole and _is_cut(text, whole[path])]:
         return Shipped(faults=[f"{FIRMWARE}{path} is cut short" for path in cut])
