@@ -51,7 +51,8 @@ def mark_as_exported(checkpoint: Path) -> None:
 
 def _was_exported(path: Path) -> bool:
     mark = path.parent / EXPORT_MARK
-    return has_suffix(path, ".safetensors") and mark.is_file() and mark.read_bytes() == _mark_of(path)
+    has_export = has_suffix(path, ".safetensors") and mark.is_file() and (path.parent / EXPORT_FOLDER).is_dir()
+    return has_export and mark.read_bytes() == _mark_of(path)
 
 
 def _mark_of(checkpoint: Path) -> bytes:

@@ -53,6 +53,7 @@ def users_files(shared, deployed):
     for name in ("speech/snsd_pool", "noise/mixed_everyday", "valid/speech", "valid/noise/mixed_everyday"):
         shutil.copytree(BUNDLED_AUDIO / "demo/clean", name)
     shutil.copytree(shared / "audio/train/rir", "rooms")
+    shutil.copytree(BUNDLED_AUDIO / "demo", "pairs")
     for split in ("test", "valid"):
         for side in ("clean", "noisy"):
             Path(split, side).mkdir(parents=True)

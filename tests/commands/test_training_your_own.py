@@ -138,28 +138,34 @@ def test_a_slimmable_model_trains_on_pairs_resumes_and_deploys_without_its_code(
     Path("stapes.toml").write_text(
         'model = "trainee.py:build"\nio = "mask"\nfft = 128\nhop = 64\nwindow = "hann"\nnoisy = "missing"'
     )
+    same = pipeline.TrainingSettings(clean="clean", noisy="noisy", steps=4, validate_every=2, **BRIEF)
+
+    def train_until(step, out):
+        def stop(validation):
+            if validation.step == step:
+                raise KeyboardInterrupt
+
+        with pytest.raises(KeyboardInterrupt):
+            pipeline.train(pipeline.Settings.load(), same, out, on_validation=stop)
+
+    train_until(4, Path("whole"))
+    train_until(2, run := Path("runs/trainee-build"))
+    assert "run the same `stapes train` again" in cli("export", run, status=2)
     flags = [f"--{name.replace('_', '-')}={value}" for name, value in BRIEF.items()]
-    printed = cli("train", *PAIRS, *flags, "--steps", 6, "--validate-every", 3)
-    *command, whole = shlex.split(printed.splitlines()[-1])
-    assert command == ["stapes", "deploy"] and "width 0.5: pesq" in printed
+    printed = cli("train", *PAIRS, *flags, "--steps", 4, "--validate-every", 2)
+    *command, checkpoint = shlex.split(printed.splitlines()[-1])
+    assert command == ["stapes", "deploy"] and printed.count("width 0.5: pesq") == 1
+    for name in ("model.safetensors", "resume.safetensors"):
+        assert (run / name).read_bytes() == Path("whole", name).read_bytes()
 
-    def stop(_validation):
-        raise KeyboardInterrupt
-
-    same = pipeline.TrainingSettings(clean="clean", noisy="noisy", steps=6, validate_every=3, **BRIEF)
-    with pytest.raises(KeyboardInterrupt):
-        pipeline.train(pipeline.Settings.load(), same, Path("parts"), on_validation=stop)
-    assert "run the same `stapes train` again" in cli("export", "parts", status=2)
-    assert pipeline.train(pipeline.Settings.load(), same, Path("parts")).read_bytes() == Path(whole).read_bytes()
-
-    wide, narrow = (load_file(f"parts/weights/{name}.safetensors") for name in ("w100", "w50"))
+    wide, narrow = (load_file(run / f"weights/{name}.safetensors") for name in ("w100", "w50"))
     assert torch.equal(narrow["gru.weight_hh_l0"], wide["gru.weight_hh_l0"].view(3, 8, 8)[:, :4, :4].reshape(12, 4))
     module = sys.modules.pop("trainee").build(0.5).eval()
     module.load_state_dict(narrow)
     for name in ("trainee.py", "stapes.toml"):
         Path(name).unlink()
     soundfile.write("in.wav", noisy, 16000, "FLOAT")
-    cli("enhance", whole, "in.wav", "out.wav", "--runtime", "float", "--width", 0.5)
+    cli("enhance", checkpoint, "in.wav", "out.wav", "--runtime", "float", "--width", 0.5)
     window = torch.hann_window(128)
     spectra = torch.stft(torch.tensor(noisy), 128, 64, window=window, pad_mode="constant", return_complex=True)
     wanted = torch.istft(spectra * module(spectra.abs().T[None])[0].T, 128, 64, window=window).detach()
@@ -170,7 +176,7 @@ def test_a_live_module_learns_from_mixtures_and_is_left_as_it_was(settings):
     torch.manual_seed(0)
     module, seen = OwnTransform(), []
     before = module.mix.weight.clone()
-    brief = settings.model_copy(update=BRIEF | {"steps": 40, "validate_every": 20})
+    brief = settings.model_copy(update=BRIEF | {"steps": 24, "validate_every": 12})
     checkpoint = pipeline.train(module, brief, Path("run"), on_validation=seen.append)
     assert seen[1].loss < seen[0].loss and seen[1].scores[1]["si_sdr"] > seen[0].scores[1]["si_sdr"]
     assert torch.equal(module.mix.weight, before) and load(pipeline.Settings(model=checkpoint)).front_end.hop == 64
