@@ -1,25 +1,37 @@
 """Deploys each model of a folder, and prints its quality and its cost: `python benchmarks/corpus.py FOLDER TEST_AUDIO`.
 
-A model is a `NAME.toml` of settings. One with no front end is checked on `NAME.check.npz`, or if it came quantized,
-against TFLM on random inputs. An enhancer with no audio of its own is scored on some of the pairs in `TEST_AUDIO`.
+A model is a `NAME.toml` of settings. One with no front end is checked against its source file on
+`NAME.check.npz`, or if it came quantized, against TFLM on random inputs.
+An enhancer with no audio of its own is scored on some of the pairs in `TEST_AUDIO`.
 """
 
+import subprocess
 import sys
 import time
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
+import onnx
+from onnx.helper import tensor_dtype_to_np_dtype
 from stapes import pipeline
 from stapes.audio.pairs import pair_folders
 from stapes.core.errors import StapesError
-from stapes.export.tflite.runtime import Runtime
+from stapes.export.onnx.file import OnnxCall, load_onnx
+from stapes.export.onnx.original import OnnxOriginal
+from stapes.export.original import streamed
+from stapes.export.tflite.runtime import Feed, call_in_litert
 from stapes.pipeline.loading.load import load
+from stapes.pipeline.loading.telling import told_by
 from tflite_micro.python.tflite_micro import runtime as tflm
 
 EVERY = 8
 RANDOM_FRAMES = 8
 COLUMNS = ("model", "quality", "instructions, M7", "RAM", "flash", "`deploy`, s")
+# TensorFlow cannot share a process with LiteRT.
+IN_KERAS = """import sys, keras, numpy as np
+model, inputs = keras.models.load_model(sys.argv[1], compile=False), np.load(sys.argv[2])
+np.save(sys.argv[3], model(np.concatenate(inputs[inputs.files[0]])))"""
 
 
 def some_pairs(test_audio: Path, folder: Path) -> dict[str, Path]:
@@ -31,14 +43,39 @@ def some_pairs(test_audio: Path, folder: Path) -> dict[str, Path]:
     return sides
 
 
-def against_float(out: Path, inputs: Path) -> str:
-    settings, arrays = pipeline.Settings(model=out, device="host"), dict(np.load(inputs))
-    runtime, actual = Runtime(load(settings).floats[0].path.read_bytes()), pipeline.run(settings, arrays)
-    given = {port: arrays[port.name] for port in runtime.ports.plain_inputs}
-    name, wanted = next(iter(runtime.run(runtime.first_feed(), given, runtime.ports.plain_outputs).items()))
-    return (
-        f"mean error {np.abs(actual[name] - wanted).mean():.2g}, of an RMS of {np.sqrt(np.square(wanted).mean()):.2g}"
-    )
+def in_onnx_runtime(settings: pipeline.Settings, arrays: Feed) -> Feed:
+    """Stapes only says which ports are states, and which axis is time."""
+    path, told = Path(settings.model), told_by(settings, arrays)
+    step, call = OnnxOriginal(load_onnx(path), told=told).step(None), OnnxCall(onnx.load(path), path.name)
+    wires = [wire for wiring in load(settings).floats[0].variant.wiring for wire in wiring.states]
+    first = {port.name: np.zeros(port.shape, np.float32) for port in step.graph.inputs} | step.starts
+    for port in (port for port in onnx.load(path).graph.input if port.name in told.held):
+        first[port.name] = told.held[port.name].astype(tensor_dtype_to_np_dtype(port.type.tensor_type.elem_type))
+    if step.clip and not wires:
+        return step.clip.run(call, first, arrays)
+    return streamed(call, {wire.input: wire.output for wire in wires}, first, arrays)
+
+
+def in_own_runtime(settings: pipeline.Settings, inputs: Path, name: str) -> np.ndarray:
+    """Give one output of the source file itself, for each frame."""
+    path, arrays = Path(settings.model), dict(np.load(inputs))
+    if path.suffix == ".onnx":
+        return in_onnx_runtime(settings, arrays)[name]
+    if path.suffix == ".tflite":
+        return streamed(call_in_litert(path.read_bytes()), {}, {}, arrays)[name]
+    with TemporaryDirectory() as folder:
+        subprocess.run([sys.executable, "-c", IN_KERAS, path, inputs, result := Path(folder, "y.npy")], check=True)
+        return np.load(result)
+
+
+def against_source(settings: pipeline.Settings, inputs: Path) -> str:
+    deployed = pipeline.Settings(model=settings.out, device="host")
+    name = load(deployed).floats[0].variant.graph.plain_outputs[0].name
+    actual = pipeline.run(deployed, dict(np.load(inputs)))[name]
+    wanted = in_own_runtime(settings, inputs, name).reshape(actual.shape)
+    # A look-ahead leaves the first frames with nothing to compare.
+    errors, size = np.abs(actual - wanted), np.sqrt(np.nanmean(np.square(wanted)))
+    return f"mean error {np.nanmean(errors):.2g}, at most {np.nanmax(errors):.2g}, of an RMS of {size:.2g}"
 
 
 def against_tflm(path: Path) -> str:
@@ -69,7 +106,7 @@ def row(config: Path, pairs: dict[str, Path], out: Path) -> list[str]:
         before, scores = report.evaluation.unprocessed["pesq"], variant.quality
         quality = f"PESQ {before:.2f} to {scores['int8']['pesq']:.3f}, in float {scores['float']['pesq']:.3f}"
     elif variant.precision:
-        quality = against_float(out, config.with_suffix(".check.npz"))
+        quality = against_source(settings, config.with_suffix(".check.npz"))
     else:
         quality = against_tflm(Path(settings.model))
     costs = variant.instructions_per_frame, variant.ram_bytes, variant.flash_bytes
