@@ -1,6 +1,6 @@
 """Turns a user's own model into float TFLite files, one for each width, and caches them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -73,7 +73,20 @@ class Importer:
         if len(self._stages) > 1 or not (hop := self._first.own_hop()) or hop % 2 or not 16 <= hop <= LARGEST_FRAME:
             return []
         flags = {"io": "waveform", "fft": hop, "hop": hop, "window": "none", "rate": rate or 16000}
-        return self._imported(front_end_of(flags, self._settings), is_guess=True)
+        front_end, is_enhancer = front_end_of(flags, self._settings), self._first.has_transform()
+        # Such a model keeps transforms that cannot be cut out, unless flags ask for another front end.
+        may_stay_whole = is_enhancer and stated_flags(self._settings).keys() <= {"rate"}
+
+        def variant(width: float) -> Variant | None:
+            try:
+                cut = without_transforms(whole := self._whole(front_end, width))
+                return with_look_ahead(cut or whole) if cut or may_stay_whole else None
+            except InputError:
+                if is_enhancer:
+                    raise
+                return None
+
+        return self._cached([f"a guess, {may_stay_whole=}", *self._key(front_end)], variant)
 
     def _bare(self) -> list[Path]:
         def convert(folder: Path) -> None:
@@ -86,26 +99,25 @@ class Importer:
 
         return list(cached_folder("export", self._key(None), convert).iterdir())
 
-    def _imported(self, front_end: PlainFrontEnd, is_guess: bool = False) -> list[Path]:
-        is_untold = stated_flags(self._settings).keys() <= {"rate"}
+    def _imported(self, front_end: PlainFrontEnd) -> list[Path]:
+        def variant(width: float) -> Variant:
+            whole = self._whole(front_end, width)
+            return with_look_ahead(without_transforms(whole) or whole)
 
-        def variant(width: float) -> Variant | None:
-            whole = with_front_end([stage[width] for stage in self._stages], front_end, self._told, width)
-            cut = without_transforms(whole)
-            is_sure = not is_guess or cut or (self._first.has_transform() and is_untold)
-            return with_look_ahead(cut or whole) if is_sure else None
+        return self._cached(self._key(front_end), variant)
+
+    def _whole(self, front_end: PlainFrontEnd, width: float) -> Variant:
+        return with_front_end([stage[width] for stage in self._stages], front_end, self._told, width)
+
+    def _cached(self, key: list[str | bytes], variant: Callable[[float], Variant | None]) -> list[Path]:
+        """The file of each width. Empty if one has no variant."""
 
         def convert(folder: Path) -> None:
             variants, count = list[Variant](), len(self._stages[0])
             for width in self._stages[0]:
                 self._progress("export", len(variants), count)
-                try:
-                    if (made := variant(width)) is None:
-                        return
-                except InputError:
-                    if is_guess and not self._first.has_transform():
-                        return
-                    raise
+                if (made := variant(width)) is None:
+                    return
                 variants.append(made)
             if len({(each.front_end, *(past.name for past, _ in each.graph.states)) for each in variants}) > 1:
                 raise InputError(
@@ -115,11 +127,7 @@ class Importer:
             write_widths(variants, folder)
             self._progress("export", count, count)
 
-        return list(
-            cached_folder(
-                "export", [repr((is_guess, is_guess and is_untold)), *self._key(front_end)], convert
-            ).iterdir()
-        )
+        return list(cached_folder("export", key, convert).iterdir())
 
     def _key(self, front_end: PlainFrontEnd | None) -> list[str | bytes]:
         key: list[str | bytes] = [repr(front_end), self._told.identity, source_digest("audio", "graph", "export")]
