@@ -17,6 +17,10 @@ REPEATS = 4
 STEADY_RATIOS = (0.8, 1.25)
 LEAST_DRIFT = 1e-4
 HORIZON_SECONDS = 3600
+SHARE_OF_WAY = 3 / 4
+"""A state that nears a limit is taken this far, so that it still moves."""
+STOPPED = 1 / 8
+"""Of its early speed."""
 RETREATS = 8
 AUDIBLE_POWER = 1e-4
 VANISHED = 1 / 8
@@ -44,9 +48,9 @@ def unbounded_tensors(recording: Recorder, play: Play) -> set[str]:
     for _ in range(RETREATS):
         if all(np.array_equal(late[name], _held(late[name], spans[name]), equal_nan=True) for name in states):
             return set()
-        # A bounded state, such as a GRU's, falls back from a value that it cannot reach.
+        # At a value that it cannot reach, a bounded state such as a GRU's falls back, or shuts its own gate.
         play(keep_states, late)
-        is_too_far = {name: _falls_back(seen[-1][name] - seen[-2][name], states[name] - late[name]) for name in states}
+        is_too_far = {name: _has_stopped(seen[-1][name] - seen[-2][name], states[name] - late[name]) for name in states}
         if not any(each.any() for each in is_too_far.values()):
             break
         late = {name: np.where(is_too_far[name], (late[name] + 3 * seen[-1][name]) / 4, late[name]) for name in states}
@@ -71,8 +75,8 @@ def _held(values: np.ndarray, span: Span) -> np.ndarray:
     return values.clip(*np.multiply(span, HEADROOM)).astype(np.float32)
 
 
-def _falls_back(early_move: np.ndarray, late_move: np.ndarray) -> np.ndarray:
-    return late_move * np.sign(early_move) < -np.abs(early_move) / 4
+def _has_stopped(early_move: np.ndarray, late_move: np.ndarray) -> np.ndarray:
+    return late_move * np.sign(early_move) < STOPPED * np.abs(early_move)
 
 
 def _extrapolated(values: np.ndarray) -> np.ndarray:
@@ -82,5 +86,5 @@ def _extrapolated(values: np.ndarray) -> np.ndarray:
         ratios = moves[1:] / moves[:-1]
         is_steady = ((STEADY_RATIOS[0] < ratios) & (ratios < STEADY_RATIOS[1])).all(axis=0)
         is_steady &= np.abs(moves[-1]) > LEAST_DRIFT * np.abs(values[-1])
-        repeats = np.minimum(1 / (1 - np.minimum(ratios[-1], 1)), HORIZON_SECONDS)
+        repeats = np.minimum(SHARE_OF_WAY * ratios[-1] / (1 - np.minimum(ratios[-1], 1)), HORIZON_SECONDS)
     return (values[-1] + np.where(is_steady, moves[-1] * repeats, 0)).astype(np.float32)

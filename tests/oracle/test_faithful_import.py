@@ -21,6 +21,7 @@ from stapes.graph.ir import Graph, Node, Tensor
 from stapes.pipeline.loading.build import built
 from stapes.pipeline.loading.load import load
 from stapes.pipeline.loading.model import float_loops
+from stapes.quantize.calibrate.streams import StreamEvidence
 from streams import CONTROLLED
 
 
@@ -145,6 +146,25 @@ def test_a_frame_counter_does_not_drift(noisy, short_calibration, precision):
     model = built(pipeline.Settings(model="step.onnx", calib=short_calibration, precision=precision, **MASK))
     samples = np.tile(noisy, 15)
     assert si_sdr(expected_of(samples)[-len(noisy) :], model.host.stream()(samples)[-len(noisy) :]) > 35
+
+
+@pytest.mark.parametrize(
+    ("opening", "rates", "is_unbounded"),
+    [
+        # As in a GRU: it drifts steadily at first, and far outside its range its gate shuts.
+        ("a = Sub two state_in \n b = Mul a state_in \n c = Add b one \n gate = Relu c", [1e-4, 0.1], False),
+        # An average over 100 s, of which calibration sees the start.
+        ("gate = Identity one", [2e-5, 2e-5], True),
+    ],
+)
+def test_a_slow_state_is_unbounded_only_if_it_leaves_its_range(noisy, opening, rates, is_unbounded):
+    program = f"""{opening}
+        share = Mul gate rates \n gap = Sub one state_in \n move = Mul gap share \n state_out = Add state_in move
+        offsets = MatMul state_out weights \n scores = Add x offsets \n y = Sigmoid scores"""
+    ports = {"x": [1, 33], "state_in": [1, 2]}, {"y": [1, 33], "state_out": [1, 2]}
+    save(program, *ports, one=1.0, two=2.0, rates=rates, weights=(2, 33))
+    variant = load(pipeline.Settings(model="step.onnx", **MASK)).floats[0].variant
+    assert bool(StreamEvidence(variant, [noisy]).unbounded()) == is_unbounded
 
 
 @pytest.mark.parametrize(("io", "late"), [("complex", 64), ("waveform", 45)])
