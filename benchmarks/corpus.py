@@ -17,7 +17,7 @@ from onnx.helper import tensor_dtype_to_np_dtype
 from stapes import pipeline
 from stapes.audio.pairs import pair_folders
 from stapes.core.errors import StapesError
-from stapes.export.onnx.file import OnnxCall, load_onnx
+from stapes.export.onnx.file import OnnxCall, inputs_of, load_onnx
 from stapes.export.onnx.original import OnnxOriginal
 from stapes.export.original import streamed
 from stapes.export.tflite.runtime import Feed, call_in_litert
@@ -46,11 +46,15 @@ def some_pairs(test_audio: Path, folder: Path) -> dict[str, Path]:
 def in_onnx_runtime(settings: pipeline.Settings, arrays: Feed) -> Feed:
     """Stapes only says which ports are states, and which axis is time."""
     path, told = Path(settings.model), told_by(settings, arrays)
-    step, call = OnnxOriginal(load_onnx(path), told=told).step(None), OnnxCall(onnx.load(path), path.name)
+    model, step = onnx.load(path), OnnxOriginal(load_onnx(path), told=told).step(None)
+    types = {port.name: tensor_dtype_to_np_dtype(port.type.tensor_type.elem_type) for port in inputs_of(model)}
+    session = OnnxCall(model, path.name)
+
+    def call(feed: Feed) -> Feed:
+        return session({name: feed[name].astype(dtype) for name, dtype in types.items()})
+
     wires = [wire for wiring in load(settings).floats[0].variant.wiring for wire in wiring.states]
-    first = {port.name: np.zeros(port.shape, np.float32) for port in step.graph.inputs} | step.starts
-    for port in (port for port in onnx.load(path).graph.input if port.name in told.held):
-        first[port.name] = told.held[port.name].astype(tensor_dtype_to_np_dtype(port.type.tensor_type.elem_type))
+    first = {port.name: np.zeros(port.shape) for port in step.graph.inputs} | step.starts | dict(told.held)
     if step.clip and not wires:
         return step.clip.run(call, first, arrays)
     return streamed(call, {wire.input: wire.output for wire in wires}, first, arrays)
