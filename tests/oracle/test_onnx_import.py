@@ -129,11 +129,11 @@ def test_transposes_and_batch_normalisation_fold_away():
 
 def test_one_error_lists_every_unsupported_node(cli):
     graph = RandomOnnx(0)
-    x = graph.op("Round", graph.fresh(2, 3), name="first")
-    x = graph.op("Hardmax", graph.op("Tanh", x), name="second")
+    x = graph.op("Det", graph.fresh(2, 3, 3, 3, 3), name="first")
+    x = graph.op("Det", graph.op("Tanh", x), name="second")
     onnx.save(graph.model([graph.op("PRelu", graph.op("Abs", x), x, name="third")]), "odd.onnx")
     assert cli("export", "odd.onnx", status=2).endswith(
-        "3 nodes that Stapes cannot convert: Round 'first': not supported; Hardmax 'second': not supported; "
+        "3 nodes that Stapes cannot convert: Det 'first': not supported; Det 'second': not supported; "
         "PRelu 'third': input 1 must be a constant"
     )
 

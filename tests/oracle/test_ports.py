@@ -258,7 +258,7 @@ def test_a_detector_with_no_front_end_quantizes_from_arrays(cli, core):
 
 
 def test_every_unknown_operator_is_listed_at_once(cli):
-    program = "a = Mystery x {'domain': 'ours'} \n b = Relu a \n c = Riddle b {'domain': 'ours'} \n y = Round c"
+    program = "a = Mystery x {'domain': 'ours'} \n b = Relu a \n c = Riddle b {'domain': 'ours'} \n y = Det c"
     save(program, {"x": [1, 33]}, {"y": [1, 33]})
-    wanted = "3 nodes that Stapes cannot convert: Mystery 'a': not supported; Riddle 'c': not supported; Round 'y'"
+    wanted = "3 nodes that Stapes cannot convert: Mystery 'a': not supported; Riddle 'c': not supported; Det 'y'"
     assert wanted in cli("export", "step.onnx", status=2)
