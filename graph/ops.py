@@ -17,6 +17,8 @@ PRECISIONS = ("int8", "int16", "float32")
 INTEGERS = ("int8", "int16")
 INT8_OR_FLOAT = ("int8", "float32")
 
+LARGEST_NIBBLE = 7
+"""The C stores a matrix in four bits a weight if none is further than this from zero."""
 LARGEST_SUM = 2**31 - 1
 """The C sums products with weights in 32 bits, where TFLM takes 64 for 16-bit activations."""
 
@@ -66,6 +68,7 @@ _BOUND = Op("pointwise", 2, ties=INTEGERS)
 _RECTIFIER = Op("pointwise", ties=("int16",), value_costs=(2, 5, 8))
 _SMOOTH = Op("pointwise", 1, INT8_OR_FLOAT, value_costs=(10, 0, 55))
 _TRANSCENDENTAL = Op("pointwise", 1, ("float32",), value_costs=(0, 0, 50))
+_ROUNDING = Op("pointwise", 1, ("float32",), value_costs=(0, 0, 16))
 
 OPS: dict[str, Op] = {
     # Weights are (out, in).
@@ -133,6 +136,9 @@ OPS: dict[str, Op] = {
     "log": _TRANSCENDENTAL,
     "sin": _TRANSCENDENTAL,
     "cos": _TRANSCENDENTAL,
+    "floor": _ROUNDING,
+    # A half goes to the even side.
+    "round": _ROUNDING,
     # One above zero, and else zero. Only the sign counts, so the input's scale can be as fine as its maker allows.
     "step": Op(
         "pointwise", 1, INT8_OR_FLOAT, fixed_scales={"int8": Quantization.per_tensor(1, 0)}, input_limits={"int8": 0}

@@ -9,6 +9,7 @@ from ..context import Function
 FORMULAS = {
     **{op: f"real_{op}({{0}}, {{1}})" for op in ("add", "sub", "mul", "div", "maximum", "minimum")},
     **{op: f"real_{op}({{0}})" for op in ("abs", "sqrt", "exp", "log", "sin", "cos", "sigmoid", "tanh", "elu")},
+    **{op: f"real_{op}({{0}})" for op in ("floor", "round")},
     "rsqrt": "real_div(1.0f, real_sqrt({0}))",
     "step": "real_step({0})",
     "select": "is_less(0.0f, {0}) ? {1} : {2}",

@@ -11,7 +11,7 @@ from .choices import CHOICES, sign
 from .operator import OnnxOperator
 from .time.ages import ageless
 
-UNARY_OPS = ("Abs", "Cos", "Exp", "Log", "Relu", "Sigmoid", "Sin", "Sqrt", "Tanh")
+UNARY_OPS = ("Abs", "Cos", "Exp", "Floor", "Log", "Relu", "Round", "Sigmoid", "Sin", "Sqrt", "Tanh")
 CHAINED_OPS = {"Add": "add", "Sum": "add", "Sub": "sub", "Mul": "mul", "Div": "div", "Max": "maximum", "Min": "minimum"}
 ERF_TERMS = (1.128371, 0.1028341, -0.0003231857, -0.0005227757, 5.788256e-05, -1.975106e-06)
 
@@ -97,6 +97,13 @@ def _shrink(op: OnnxOperator) -> Places:
     return op.apply("mul", moved, op.apply("step", op.apply("sub", op.apply("abs", x), threshold)))
 
 
+def _remainder(op: OnnxOperator) -> Places:
+    """With `fmod` it has the dividend's sign, and otherwise the divisor's."""
+    x, divisor = (op.apply("abs", op.input(at)) if op.get("fmod") else op.input(at) for at in (0, 1))
+    left = op.apply("sub", x, op.apply("mul", op.apply("floor", op.apply("div", x, divisor)), divisor))
+    return op.apply("mul", left, sign(op, op.input())) if op.get("fmod") else left
+
+
 POINTWISE: dict[str, Callable[[OnnxOperator], Places]] = {
     **dict.fromkeys(UNARY_OPS, lambda op: op.apply(op.kind.lower(), op.input())),
     **dict.fromkeys(CHAINED_OPS, lambda op: _chained(op, CHAINED_OPS[op.kind])),
@@ -112,6 +119,8 @@ POINTWISE: dict[str, Callable[[OnnxOperator], Places]] = {
     **dict.fromkeys(("Sinh", "Cosh"), _hyperbolic),
     **dict.fromkeys(("Asinh", "Acosh", "Atanh"), _inverse_hyperbolic),
     "Shrink": _shrink,
+    "Ceil": lambda op: op.apply("mul", op.apply("floor", op.apply("mul", op.input(), -1.0)), -1.0),
+    "Mod": _remainder,
     "LeakyRelu": lambda op: op.apply("leaky_relu", op.input(), slope=op.get("alpha", 0.01)),
     "HardSwish": lambda op: op.apply("hard_swish", op.input()),
     "HardSigmoid": _hard_sigmoid,

@@ -16,7 +16,7 @@ from ..variant import METADATA_KEY, Variant
 VERSIONS, VERSIONS_FOR_16_BITS = (17, 8), (21, 10)
 PLAIN_OPS = {
     **{op: op.title() for op in ("add", "sub", "mul", "div", "sigmoid", "tanh", "relu", "elu", "abs", "sqrt")},
-    **{op: op.title() for op in ("exp", "log", "sin", "cos")},
+    **{op: op.title() for op in ("exp", "log", "sin", "cos", "floor", "round")},
     **{"maximum": "Max", "minimum": "Min", "prelu": "PRelu", "hard_swish": "HardSwish"},
     **dict.fromkeys(("requantize", "relu6"), "Identity"),
 }

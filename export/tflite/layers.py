@@ -29,7 +29,7 @@ UNARY_OPS = {
     "RSQRT": "rsqrt",
     "QUANTIZE": "requantize",
     "DEQUANTIZE": "requantize",
-    **{name: name.lower() for name in ("SQRT", "EXP", "LOG", "SIN", "COS")},
+    **{name: name.lower() for name in ("SQRT", "EXP", "LOG", "SIN", "COS", "FLOOR", "ROUND")},
 }
 BINARY_OPS = ("ADD", "SUB", "MUL", "DIV", "MAXIMUM", "MINIMUM", "PRELU", "SQUARED_DIFFERENCE")
 

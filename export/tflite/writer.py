@@ -38,6 +38,7 @@ OPERATORS = {
     "requantize": ("QUANTIZE", None, 2),
     "dequantize": ("DEQUANTIZE", None, 2, 3),
     **{op: (op.upper(), None, 1) for op in ("elu", "hard_swish", "sqrt", "exp", "log", "sin", "cos")},
+    **{op: (op.upper(), None, 1) for op in ("floor", "round")},
     "sigmoid": ("LOGISTIC", None, 2, 3),
     "tanh": ("TANH", None, 2, 3),
     "greater": ("GREATER", None, 1),

@@ -26,6 +26,9 @@ POINTWISE: dict[str, Callable[..., torch.Tensor]] = {
     "log": lambda x: x.clamp_min(1e-37).log(),
     # A flat gradient, which keeps the scores in the backward pass.
     "step": lambda x: (x > 0) + 0 * x.nan_to_num(0, 0, 0),
+    # Their true slope is zero, which would hide the harm of every layer before them.
+    "floor": lambda x: x.detach().floor() + (x - x.detach()),
+    "round": lambda x: x.detach().round() + (x - x.detach()),
     "select": lambda test, first, second: torch.where(test > 0, first, second),
     "relu6": functional.relu6,
     "elu": functional.elu,
@@ -50,27 +53,51 @@ def patches(node: Node, x: torch.Tensor) -> torch.Tensor:
         else:
             at, leftover = stride * np.arange(count)[:, None] + gap * np.arange(taps) - before, 0
         picks.append(np.where((at >= 0) & (at < length) & (leftover == 0), at, length))
-    padded = functional.pad(image, (0, 0, 0, 1, 0, 1)).flatten(1, 2)
-    pixels = picks[0][:, None, :, None] * (image.shape[2] + 1) + picks[1][None, :, None, :]
-    return padded.index_select(1, torch.from_numpy(pixels.ravel())).reshape(
-        streams, -1, kernel[0] * kernel[1], x.shape[-1]
-    )
+    (height, width), rows, columns = image.shape[1:3], picks[0][:, None, :, None], picks[1][None, :, None, :]
+    pixels, met = np.where((rows < height) & (columns < width), rows * width + columns, -1).ravel(), image.flatten(1, 2)
+    if pixels.min() < 0:
+        met, pixels = functional.pad(met, (0, 0, 1, 0)), pixels + 1
+    if not np.array_equal(pixels, np.arange(met.shape[1])):
+        met = met.index_select(1, torch.as_tensor(pixels, device=x.device))
+    return met.reshape(streams, -1, kernel[0] * kernel[1], x.shape[-1])
 
 
 def weighted(node: Node, x: torch.Tensor, weights: torch.Tensor, bias: torch.Tensor) -> torch.Tensor:
     """Compute a layer with weights."""
+    bias = bias.view(-1)
+    if _suits_torch(node):
+        return _convolved(node, x, weights[0], bias)
     if node.op == "depthwise":
-        channels = weights.shape[-1]
-        spread = patches(node, x).repeat_interleave(channels // x.shape[-1], -1)
-        return (spread * weights.reshape(-1, channels)).sum(2) + bias
-    return functional.linear(patches(node, x).flatten(2), weights[0].flatten(1), bias[0])
+        spread = x if len(bias) == x.shape[-1] else x.repeat_interleave(len(bias) // x.shape[-1], -1)
+        return (patches(node, spread) * weights.reshape(-1, len(bias))).sum(2) + bias
+    rows = weights.reshape(len(bias), -1)
+    met = (x if node.op == "dense" else patches(node, x)).reshape(-1, rows.shape[1])
+    return torch.addmm(bias, met, rows.T).view(len(x), *node.output.shape)
+
+
+def _suits_torch(node: Node) -> bool:
+    """Its own convolution is the quicker where taps overlap, but has a slow gradient under dilation."""
+    if node.op not in ("conv", "depthwise") or node.attributes["dilation"] != (1, 1):
+        return False
+    return node.inputs[1].shape[1:3] != (1, 1) and node.output.shape[1:3] != (1, 1)
+
+
+def _convolved(node: Node, x: torch.Tensor, weights: torch.Tensor, bias: torch.Tensor) -> torch.Tensor:
+    strides, ((top, _), (left, _)) = node.attributes["stride"], node.attributes["padding"]
+    spans = zip(node.output.shape[1:3], weights.shape[1:3], strides, strict=True)
+    rows, columns = ((count - 1) * stride + taps for count, taps, stride in spans)
+    edges = (0, 0, left, columns - left - x.shape[3], top, rows - top - x.shape[2])
+    image = (functional.pad(x, edges) if any(edges) else x).flatten(0, 1).permute(0, 3, 1, 2)
+    kernel = weights.permute(3, 0, 1, 2) if node.op == "depthwise" else weights.permute(0, 3, 1, 2)
+    result = functional.conv2d(image, kernel, bias, strides, groups=image.shape[1] // kernel.shape[1])
+    return result.permute(0, 2, 3, 1).unflatten(0, x.shape[:2])
 
 
 def _slice(node: Node, x: torch.Tensor) -> torch.Tensor:
     axes = zip(node.attributes["begin"], node.attributes["step"], node.output.shape, strict=True)
     for axis, (begin, step, length) in enumerate(axes, 1):
         if step != 1:
-            x = x.index_select(axis, begin + step * torch.arange(length))
+            x = x.index_select(axis, begin + step * torch.arange(length, device=x.device))
         elif length != x.shape[axis]:
             x = x.narrow(axis, begin, length)
     return x
@@ -115,9 +142,27 @@ def computed(node: Node, operands: list[torch.Tensor]) -> torch.Tensor:
         result = POINTWISE[node.op](*aligned)
     else:
         result = OTHERS[node.op](node, *operands)
-    if node.activation != "none":
+    if node.activation == "relu":
+        result = result.relu()
+    elif node.activation != "none":
         result = result.clamp(*ACTIVATION_RANGES[node.activation])
     return result if result.shape[1:] == shape else result.reshape(len(result), *shape)
+
+
+def compute_nodes(
+    nodes: Sequence[Node], values: Values, tap: Callable[[Node, torch.Tensor], torch.Tensor] | None = None
+) -> None:
+    """Add each node's output to `values`. `tap` may change a node's first operand."""
+    parts: dict[Tensor, Sequence[torch.Tensor]] = {}
+    for node in nodes:
+        operands = [values[each] for each in node.inputs]
+        if node.op == "slice" and node.loop:
+            # Cut once: a slice for each turn would give each a gradient as large as the whole sequence.
+            sequence, rows = node.inputs[0], node.output.shape[0]
+            parts[sequence] = parts.get(sequence) or operands[0].split(rows, 1)
+            values[node.output] = parts[sequence][node.attributes["begin"][0] // rows]
+        else:
+            values[node.output] = computed(node, [tap(node, operands[0]), *operands[1:]] if tap else operands)
 
 
 def simulate(graph: Graph, excerpts: Sequence[Excerpt]) -> list[Values]:
@@ -132,15 +177,7 @@ def simulate(graph: Graph, excerpts: Sequence[Excerpt]) -> list[Values]:
     frames = []
     for given in zip(*inputs.values(), strict=True):
         values = constants | carried | dict(zip(inputs, given, strict=True))
-        parts: dict[Tensor, Sequence[torch.Tensor]] = {}
-        for node in graph.nodes:
-            if node.op == "slice" and node.loop:
-                # Cut once: a slice for each turn would give each a gradient as large as the whole sequence.
-                sequence, rows = node.inputs[0], node.output.shape[0]
-                parts[sequence] = parts.get(sequence) or values[sequence].split(rows, 1)
-                values[node.output] = parts[sequence][node.attributes["begin"][0] // rows]
-            else:
-                values[node.output] = computed(node, [values[each] for each in node.inputs])
+        compute_nodes(graph.nodes, values)
         carried = {
             past: values[new].expand(len(excerpts), *new.shape).reshape(-1, *past.shape) for past, new in graph.states
         }

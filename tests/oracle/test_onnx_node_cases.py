@@ -15,7 +15,7 @@ from stapes.core.errors import InputError
 from stapes.export.onnx.file import load_onnx
 from stapes.export.tflite.runtime import call_in_litert
 
-LEAST_MATCHING = 1085
+LEAST_MATCHING = 1092
 FINITE_ONLY = (
     "test_log1p_special_values_float32",
     "test_logcumsumexp_special_values",

@@ -61,6 +61,17 @@ def raw_run(content, core, frame):
     return emulate(build_image(library, CORES[core]), 0, frame).outputs[0]
 
 
+def test_rounding_is_tflms(core):
+    content = float_file(["FLOOR", "ROUND"], 300)
+    oracle, rng = Tflm(content), np.random.default_rng(0)
+    spread = rng.choice([-1, 1], 260) * 10 ** rng.uniform(-6, 9, 260)
+    x = np.append(np.arange(-20, 20) / 2, spread).astype(np.float32)[None]
+    inputs = dict(zip(oracle.inputs, (x, x, np.zeros((1, 1, 1, 1, 1), np.int16)), strict=True))
+    actual = run(content, core, inputs)
+    for name, expected in oracle.run(inputs).items():
+        np.testing.assert_array_equal(actual[name], expected)
+
+
 def test_other_functions_are_near_tflm_and_the_same_on_every_core(core):
     content = float_file(["EXP", "LOG", "SIN", "COS", "LOGISTIC", "TANH", "ELU", "HARD_SWISH", "SOFTMAX"], 300)
     oracle, rng = Tflm(content), np.random.default_rng(0)
