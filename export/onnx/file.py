@@ -16,9 +16,10 @@ from onnx import helper
 from onnxruntime.capi import _pybind_state as runtime_errors
 
 from ...core.errors import InputError
+from ...core.formats import parse_json
 from ...core.limits import MOST_MODEL_BYTES, MOST_NODES
 from ..tflite.runtime import Feed
-from ..variant import METADATA_KEY
+from ..variant import METADATA_KEY, Description
 from .repairs import put_time_first, state_dilated_pads, with_own_definitions
 
 OPSETS = range(11, 29)
@@ -75,8 +76,11 @@ def load_onnx(path: Path) -> onnx.ModelProto:
         raise InputError(f"{path} is not a whole ONNX file") from error
     if not model.graph.output or not opset_of(model):
         raise InputError(f"{path} is not a whole ONNX file")
-    if any(entry.key == METADATA_KEY for entry in model.metadata_props):
-        raise InputError(f"{path} was written by Stapes; name its output folder, or the .tflite file of that width")
+    for entry in (each for each in model.metadata_props if each.key == METADATA_KEY):
+        description = parse_json(Description, entry.value, path)
+        # Other files have lost their loops or their integers. These have no source but a checkpoint.
+        if description.precision or description.front_end is None or description.front_end.has_float_ports:
+            raise InputError(f"{path} was written by Stapes; name its output folder, or the .tflite file of that width")
     weights = sum(math.prod(each.dims) for each in model.graph.initializer)
     if 4 * weights > MOST_MODEL_BYTES or len(model.graph.node) > MOST_NODES:
         raise too_large

@@ -1,12 +1,15 @@
 """Turns a user's own model into float TFLite files, one for each width, and caches them."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from ...audio.front_ends.features import FrontEnd
 from ...audio.front_ends.plain import LARGEST_FRAME, PlainFrontEnd
 from ...core.cache import cached_folder, source_digest
 from ...core.errors import InputError
+from ...core.formats import parse_json
 from ...core.progress import NOTICES, Progress
 from ...export.factory import Factory
 from ...export.foreign import bare, frames_of, with_front_end, with_look_ahead
@@ -15,8 +18,9 @@ from ...export.tflite import quantized
 from ...export.tflite.original import TfliteOriginal
 from ...export.tflite.writer import write_tflite
 from ...export.transforms import without_transforms
-from ...export.variant import Variant, width_name
+from ...export.variant import METADATA_KEY, Description, Variant, width_name
 from ...export.wiring import Told
+from ...graph.passes.windows import with_sliding_windows
 from ..settings import Settings
 from .front_ends import NEEDED, flags_in_file, front_end_of, missing_flags, spectral_forms, stated_flags
 from .locating import Source
@@ -41,6 +45,8 @@ class Importer:
     def widths(self) -> list[Path]:
         """Import it under the front end that the settings and its file give it, or else under none."""
         settings, stated = self._settings, stated_flags(self._settings)
+        if METADATA_KEY in self._first.metadata:
+            return self._described(parse_json(Description, self._first.metadata[METADATA_KEY], self._first.origin))
         if settings.io == "none" or self._told.arrays is not None:
             return self._bare()
         found = {} if stated.keys() >= {*NEEDED, "rate"} else flags_in_file(self._first, stated, settings)
@@ -87,6 +93,17 @@ class Importer:
                 return None
 
         return self._cached([f"a guess, {may_stay_whole=}", *self._key(front_end)], variant)
+
+    def _described(self, description: Description) -> list[Path]:
+        """An ONNX file that Stapes wrote of a network that it trained."""
+        front_end, told = description.front_end, replace(self._told, states=dict(description.states))
+        assert isinstance(front_end, FrontEnd)
+
+        def variant(_width: float) -> Variant:
+            whole = with_front_end([self._first], front_end, told, description.width)
+            return replace(whole, graph=with_sliding_windows(whole.graph))
+
+        return self._cached(self._key(None), variant)
 
     def _bare(self) -> list[Path]:
         def convert(folder: Path) -> None:

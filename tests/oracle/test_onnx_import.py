@@ -14,6 +14,7 @@ from stapes.export.onnx import layers as onnx_layers
 from stapes.export.onnx.reader import read_onnx
 from stapes.export.tflite.reader import read_tflite
 from stapes.export.tflite.runtime import call_in_litert
+from stapes.pipeline.loading.model import float_loops
 from tflite_builder import Tflm
 
 EXPORTED = Path("stapes-out/tflite/w100.tflite")
@@ -146,8 +147,11 @@ def test_a_conversion_that_changes_the_result_is_not_written(cli, monkeypatch):
     assert not EXPORTED.exists()
 
 
-def test_an_onnx_file_from_stapes_is_not_stripped_of_its_front_end(cli, deployed):
-    assert "name its output folder" in cli("export", deployed / "onnx" / "w25.onnx", status=2)
+def test_an_onnx_file_from_stapes_is_not_stripped_of_its_front_end(cli, deployed, noisy):
+    assert "name its output folder" in cli("export", deployed / "onnx" / "w25_int8.onnx", status=2)
+    cli("export", deployed / "onnx" / "w25.onnx")
+    again, first = (float_loops(Path(each, "tflite", "w25.tflite"))()(noisy) for each in ("stapes-out", deployed))
+    np.testing.assert_allclose(again, first, atol=1e-5)
 
 
 def test_damaged_files_get_one_line(cli):
