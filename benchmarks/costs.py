@@ -3,10 +3,15 @@
 import csv
 import functools
 import statistics
+from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 from stapes import pipeline
+from stapes.firmware_harness.building.image import build_image
+from stapes.pipeline.loading.build import built
+from stapes.pipeline.measure.measuring import checked_runs
+from stapes.pipeline.measure.stimulus import stimulus
 from stapes.pipeline.report.results import Report
 
 BASELINE = Path(__file__).with_name("instructions.json")
@@ -35,14 +40,20 @@ def fft_instructions(report: Report) -> int:
     return next(layer.instructions for layer in report.variants[0].layers if layer.name.startswith("FFT"))
 
 
+def counted(name: str, core: str) -> Iterator[tuple[str, int]]:
+    """Each width's worst frame, as `profile` counts it, without the cycles and sizes that take most of its time."""
+    settings = pipeline.Settings(model=name, device=core)
+    model = built(settings)
+    image = build_image(model.library_for(settings.budget), settings.budget.processor)
+    for index, stored in enumerate(model.quantized):
+        runs = checked_runs(model, image, index, stimulus(model, index))
+        yield stored.variant.name, max(int(run.instructions.max()) for run in runs)
+
+
 def enhancer_counts() -> dict[str, int | None]:
     runs = [("conv-fsenet", core) for core in ENHANCER_CORES] + [("conv-fsenet-dyncp", core) for core in PEER_CORES]
     runs += [("hearing-aid", "cortex-m33"), *(("compact", core) for core in PEER_CORES)]
-    return {
-        f"{model} {variant.name} on {core}": variant.instructions_per_frame
-        for model, core in runs
-        for variant in profiled(model, core).variants
-    }
+    return {f"{model} {width} on {core}": count for model, core in runs for width, count in counted(model, core)}
 
 
 def peer_counts(shared: Path) -> dict[str, int | None]:

@@ -163,12 +163,7 @@ class _OnCore(_Bench):
         return ImageReport(ram_bytes=self._most_ram, flash_bytes=self._image.flash_bytes, limits=limits)
 
     def _costs(self, index: int, inputs: np.ndarray) -> dict[str, Any]:
-        core, library = self.device.processor, self._image.library
-        runs, on_host = [emulate(self._image, index, inputs)], self.model.host.stream(index).run(inputs)
-        if library.front_end or library.network.has_gates:
-            runs.append(emulate(self._image, index, inputs[:WORST_CASE_FRAMES], is_worst_case=True))
-        for run in runs:
-            check_against_host(run.outputs, on_host[: len(run.outputs)], core)
+        core, runs = self.device.processor, checked_runs(self.model, self._image, index, inputs)
         self._most_ram = max(self._most_ram, *(run.ram_bytes for run in runs))
         worst = max(int(run.instructions.max()) for run in runs)
         layers = self._layers(index) if can_trace(self.model, index) else []
@@ -207,6 +202,16 @@ class _OnCore(_Bench):
 
     def _memory_limits(self, image: Image, ram_bytes: int) -> list[Limit]:
         return memory_limits(self.device, ram_bytes, image.code_bytes, image.constant_bytes)
+
+
+def checked_runs(model: Model, image: Image, index: int, inputs: np.ndarray) -> list[Emulation]:
+    """Emulate a width as it comes, and then in any worst case that it has. Each must give the host's output."""
+    runs, on_host = [emulate(image, index, inputs)], model.host.stream(index).run(inputs)
+    if image.library.front_end or image.library.network.has_gates:
+        runs.append(emulate(image, index, inputs[:WORST_CASE_FRAMES], is_worst_case=True))
+    for run in runs:
+        check_against_host(run.outputs, on_host[: len(run.outputs)], image.core)
+    return runs
 
 
 def can_trace(model: Model, index: int) -> bool:
