@@ -26,11 +26,14 @@ import ports
 import quality
 import unrelated
 
+import fitting
+
 SECTIONS = {
     "unrelated": unrelated.unrelated_table,
     "enhancer": costs.enhancer_table,
     "gcc": gcc_build.gcc_table,
     "four-bits": four_bits.four_bit_table,
+    "fit": fitting.fit_table,
     "peers": costs.peer_table,
     "quality": quality.quality_table,
     "levels": quality.level_table,

@@ -1,7 +1,9 @@
 """The `stapes` command: arguments in, one call of the Python API, tables out."""
 
 import io
+import shlex
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -26,28 +28,46 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
+DEPLOYING = (*BUDGET, "widths", "clean", "noisy", "out", "name", "probes", "waive_sound", *SAMPLING, *QUANTIZING)
 Json = Annotated[bool, typer.Option("--json", help="Print JSON in place of tables.")]
 
 
-def _conclude(report: Report, as_json: bool = False, with_layers: bool = False) -> None:
+def _conclude(report: Report, as_json: bool = False, with_layers: bool = False, last_lines: Sequence[str] = ()) -> None:
     from ..pipeline.report.tables import layer_tables, summary_tables
 
     if as_json:
         print(report.model_dump_json(indent=2))
     else:
         show([*(layer_tables(report) if with_layers else []), *summary_tables(report)])
-        say(report.conclusion())
+        say([*report.conclusion(), *last_lines])
     raise typer.Exit(int(report.fails))
 
 
-@app.command()
-@with_settings(*BUDGET, "widths", "clean", "noisy", "out", "name", "probes", "waive_sound", *SAMPLING, *QUANTIZING)
-def deploy(settings: Settings, dask: Dask = None) -> None:
-    """The main job: every stage for every width, then a verdict."""
+def _deployed(command: str, settings: Settings, dask: str | None) -> Report:
     with pipeline.scoring_on(dask), progress_bars() as progress:
-        report = pipeline.deploy(settings, progress)
+        report = getattr(pipeline, command)(settings, progress)
     say([f"Wrote {settings.out}: the C library is in firmware/, and the report is report.html.", ""])
-    _conclude(report)
+    return report
+
+
+@app.command()
+@with_settings(*DEPLOYING)
+def deploy(settings: Settings, context: typer.Context, dask: Dask = None) -> None:
+    """The main job: every stage for every width, then a verdict."""
+    report, command = _deployed("deploy", settings, dask), shlex.join(["stapes", "fit", *context.obj[1:]])
+    is_over = all(any(limit.verdict != "fits" for limit in each.limits) for each in report.variants)
+    _conclude(report, last_lines=["To make it fit:", f"  {command}"] if is_over else [])
+
+
+@app.command()
+@with_settings(*DEPLOYING, "minutes")
+def fit(settings: Settings, dask: Dask = None) -> None:
+    """Find the best form of a model that fits the device, and deploy that.
+
+    It tries weights in RAM, looser precision, and then 4-bit weights and pruning, mended by distillation on --calib.
+    With --width more than once, it makes the model slimmable.
+    """
+    _conclude(_deployed("fit", settings, dask))
 
 
 def _write_stage(stage: str, settings: Settings) -> None:
@@ -193,7 +213,7 @@ def main(arguments: list[str] | None = None) -> int:
 
     try:
         with handling_stops(stop), system_failures_explained(), notices_shown("--json" in arguments):
-            return app(arguments or ["--help"], prog_name="stapes", standalone_mode=False) or 0
+            return app(arguments or ["--help"], prog_name="stapes", standalone_mode=False, obj=arguments) or 0
     except BaseException as error:
         # A library that is stopped half-way may raise anything.
         failure = ("stopped; no file is half written", 128 + stops[0]) if stops else _explained(error)

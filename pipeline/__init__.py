@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from ..training.validation import Validation as Validation
     from .commands.checking import check as check
     from .commands.enhancing import enhance as enhance
+    from .commands.fitting import fit as fit
     from .commands.probing import probe as probe
     from .commands.profiling import profile as profile
     from .commands.profiling import profile_elf as profile_elf
@@ -39,6 +40,7 @@ _HOMES = {
     "TrainingSettings": "..training.settings",
     "Validation": "..training.validation",
     "ProbeSettings": "..training.probes.settings",
+    "fit": ".commands.fitting",
     "probe": ".commands.probing",
     "Settings": ".settings",
     "check": ".commands.checking",

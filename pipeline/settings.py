@@ -139,6 +139,8 @@ class Settings(UserFields):
     schedule: NameOrPath | None = None
     """A diffusion sampler's: a file, or the steps at each width, as in 1/5/24."""
     seed: Annotated[int, Field(ge=0)] = 0
+    minutes: Annotated[float, Field(gt=0, le=7 * 24 * 60)] | None = None
+    """About how long `fit` may take, on two cores."""
     waive_sound: bool = False
     """Whether the verdict overlooks poor sound."""
 

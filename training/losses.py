@@ -1,5 +1,6 @@
 """The training loss: compressed spectral error, waveform SNR, audible disturbance and lost intelligibility."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -190,12 +191,16 @@ class EnhancementLoss(nn.Module):
 
     def forward(self, estimates: list[Tensor], noisy: Tensor, clean: Tensor) -> Tensor:
         """One loss for each estimate."""
-        spectral = CompressedSpectralLoss(self.reanalysed(torch.lerp(clean, noisy, amplitude(KEPT_NOISE_DB))))
-        speech = self.reanalysed(clean)
+        target = self.reanalysed(torch.lerp(clean, noisy, amplitude(KEPT_NOISE_DB)))
+        return self.losses(map(self.reanalysed, estimates), self.reanalysed(clean), target)
+
+    def losses(self, estimates: Iterable[Spectra], speech: Spectra, target: Spectra) -> Tensor:
+        """The same, for spectra as `heard` gives them. `target` is the speech with any noise that should stay."""
+        spectral = CompressedSpectralLoss(target)
         speech_bands, speech_thirds = self.bands(speech.power), speech.power @ self.thirds
         has_a_segment = speech.power.shape[1] >= 2 * SEGMENT_STEP
         losses = []
-        for estimate in map(self.reanalysed, estimates):
+        for estimate in estimates:
             disturbance = loudness_disturbance(self.bands, speech_bands, self.bands(estimate.power)).mean()
             envelopes = envelope_error(speech_thirds, estimate.power @ self.thirds) if has_a_segment else 0
             perceived = DISTURBANCE_WEIGHT * disturbance + ENVELOPE_WEIGHT * envelopes
@@ -204,17 +209,22 @@ class EnhancementLoss(nn.Module):
 
     def samples(self, spectra: Tensor) -> Tensor:
         """Those that all their frames cover."""
-        hop, unheard = self.front_end.hop, self.front_end.unheard
-        frames = torch.fft.irfft(spectra, self.front_end.fft_size)[..., unheard:] * self.synthesis[unheard:]
-        frames = functional.pad(frames, (0, spare)) if (spare := -frames.shape[-1] % hop) else frames
-        pieces = frames.unflatten(-1, (-1, hop)).unbind(-2)
-        whole = spectra.shape[1] - len(pieces) + 1
-        return (
-            torch.stack([piece.narrow(1, len(pieces) - 1 - age, whole) for age, piece in enumerate(pieces)])
-            .sum(0)
-            .flatten(1)
-        )
+        unheard, frames = self.front_end.unheard, torch.fft.irfft(spectra, self.front_end.fft_size)
+        return overlapped(frames[..., unheard:] * self.synthesis[unheard:], self.front_end.hop)
 
     def reanalysed(self, spectra: Tensor) -> Spectra:
-        frames = self.samples(spectra).unfold(1, self.listening.fft_size, self.listening.hop)
+        return self.heard(self.samples(spectra))
+
+    def heard(self, samples: Tensor) -> Spectra:
+        frames = samples.unfold(1, self.listening.fft_size, self.listening.hop)
         return Spectra.of(torch.fft.rfft(frames * self.analysis))
+
+
+def overlapped(frames: Tensor, hop: int) -> Tensor:
+    """Add up (batch, frames, samples) a hop apart, and keep the samples that all their frames cover."""
+    frames = functional.pad(frames, (0, spare)) if (spare := -frames.shape[-1] % hop) else frames
+    pieces = frames.unflatten(-1, (-1, hop)).unbind(-2)
+    whole = frames.shape[1] - len(pieces) + 1
+    return (
+        torch.stack([each.narrow(1, len(pieces) - 1 - age, whole) for age, each in enumerate(pieces)]).sum(0).flatten(1)
+    )

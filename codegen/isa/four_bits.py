@@ -3,10 +3,10 @@
 import numpy as np
 
 from ...graph.ir import Tensor
+from ...graph.ops import LARGEST_NIBBLE
 from ..c_text import round_up
 from ..context import Function
 
-LARGEST_WEIGHT = 7
 LEAST_SAVED_BYTES = 1024
 """About the size of a kernel."""
 LEAST_ROWS, LEAST_COLUMNS = 8, 16
@@ -14,7 +14,7 @@ LEAST_ROWS, LEAST_COLUMNS = 8, 16
 
 
 def packed_bytes(rows: int, columns: int) -> int | None:
-    """Give the size of a matrix whose weights all lie within `LARGEST_WEIGHT`, or None if it would stay int8.
+    """Give the size of a matrix whose weights all lie within `LARGEST_NIBBLE`, or None if it would stay int8.
 
     A convolution's columns are its taps times its input channels. Some cores pad with up to four rows more.
     """
@@ -36,4 +36,4 @@ def is_packed(function: Function, name: str, weights: np.ndarray, source: Tensor
 
 
 def _fits(weights: np.ndarray) -> bool:
-    return bool(weights.min() >= -LARGEST_WEIGHT and weights.max() <= LARGEST_WEIGHT)
+    return bool(weights.min() >= -LARGEST_NIBBLE and weights.max() <= LARGEST_NIBBLE)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ...audio.files import to_pcm
+from ...audio.pairs import Pair
 from ...codegen.library import DEFAULT_NAME, Library
 from ...core.errors import InputError, some_of
 from ...core.progress import Progress, silent
@@ -26,18 +27,19 @@ from ..settings import Settings
 from .folder import FIRMWARE, PROBES_FILE, check_free, write_folder
 
 Files = dict[str, bytes | str]
+REPORT_FILES = ("report.json", "report.html")
 
 
 def export(settings: Settings, progress: Progress = silent) -> Path:
     """Write every width as a float streaming step, in ONNX and TFLite."""
-    model = _open(settings, progress)
+    model = open_model(settings, progress)
     _write(model, settings.out, _model_files(model.require_floats()) | _schedule_file(model))
     return settings.out
 
 
 def quantize(settings: Settings, progress: Progress = silent) -> Path:
     """Write every width, float and quantized. As `export`, and the same quantized."""
-    model = quantized(_open(settings, progress), progress)
+    model = quantized(open_model(settings, progress), progress)
     _write(model, settings.out, _quantized_files(model))
     return settings.out
 
@@ -45,55 +47,71 @@ def quantize(settings: Settings, progress: Progress = silent) -> Path:
 def compile_firmware(settings: Settings, progress: Progress = silent) -> Path:
     """Write the firmware. As `quantize`, and the C library, tuned for the device's core."""
     device = settings.budget
-    model = build(quantized(_open(settings, progress), progress))
+    model = build(quantized(open_model(settings, progress), progress))
     _write(model, settings.out, _compiled_files(model, device, settings.name))
     return settings.out
 
 
 def deploy(settings: Settings, progress: Progress = silent) -> Report:
     """Write every stage for every width, then a verdict on the device and scores on the audio."""
-    from ..measure.listening import Listener
-    from ..report.report_page import report_html
-
     device, pairs = ready_device(settings), scoring_pairs(settings)
-    loaded = _open(settings, progress, ["report.json", "report.html"])
-    if settings.noisy is not None:
-        loaded.require_front_end()
-    model = build(quantized(loaded, progress))
-    files = _compiled_files(model, device, settings.name)
-    check_free(settings.out, files)
-    report, clips = measure(model, device, progress), []
-    if model.front_end is not None:
-        report.evaluation = score_model(model, pairs, settings, progress)
-        judge_sound(report, report.evaluation, settings.waive_sound)
-        listener = Listener(model, report, report.evaluation, noisy_folder(settings))
-        files, clips = files | listener.files(pairs[0].noisy), list(listener.for_report())
-    for variant in report.variants:
-        variant.quality = report.evaluation.variants.get(variant.name, {}) if report.evaluation else {}
-        names = {
-            f"{kind}{suffix}": _file_name(kind, variant.name + suffix)
-            for kind in ("onnx", "tflite")
-            for suffix in ("", "_int8")
-        }
-        variant.files = {role: name for role, name in names.items() if name in files}
-    _write(
-        model,
-        settings.out,
-        files | {"report.json": report.model_dump_json(indent=2) + "\n", "report.html": report_html(report, clips)},
-    )
-    return report
+    model = build(quantized(open_model(settings, progress, REPORT_FILES), progress))
+    deployment = Deployment(model, settings, device, pairs, progress)
+    deployment.write()
+    return deployment.report
 
 
-def _open(settings: Settings, progress: Progress, to_write: Sequence[str] = ()) -> Loaded:
+class Deployment:
+    """A model's files, with its report on a device, which may gain more before they are written."""
+
+    def __init__(self, model: Model, settings: Settings, device: Device, pairs: list[Pair], progress: Progress) -> None:
+        from ..measure.listening import Listener
+
+        self._model, self._out, self._files = model, settings.out, _compiled_files(model, device, settings.name)
+        check_free(settings.out, self._files)
+        self.report = report = measure(model, device, progress)
+        self._clips = []
+        if model.front_end is not None:
+            report.evaluation = score_model(model, pairs, settings, progress)
+            judge_sound(report, report.evaluation, settings.waive_sound)
+            listener = Listener(model, report, report.evaluation, noisy_folder(settings))
+            self._files |= listener.files(pairs[0].noisy)
+            self._clips = list(listener.for_report())
+        for variant in report.variants:
+            variant.quality = report.evaluation.variants.get(variant.name, {}) if report.evaluation else {}
+            names = {
+                f"{kind}{suffix}": _file_name(kind, variant.name + suffix)
+                for kind in ("onnx", "tflite")
+                for suffix in ("", "_int8")
+            }
+            variant.files = {role: name for role, name in names.items() if name in self._files}
+
+    def write(self) -> None:
+        from ..report.report_page import report_html
+
+        reports = self.report.model_dump_json(indent=2) + "\n", report_html(self.report, self._clips)
+        _write(self._model, self._out, self._files | dict(zip(REPORT_FILES, reports, strict=True)))
+
+
+def open_model(
+    settings: Settings, progress: Progress, to_write: Sequence[str] = (), is_reshaped: bool = False
+) -> Loaded:
+    """Load a model, once it is clear that the output folder can take it.
+
+    One that `is_reshaped` comes with all its widths, and may not be written over.
+    """
     source = Path(str(find_source(settings))).resolve()
     out = settings.out.resolve()
     ours = {out / name for name in check_free(settings.out, to_write)}
-    if source in ours or (source == out and settings.widths):
+    if source in ours or (source == out and (settings.widths or is_reshaped)):
         raise InputError(f"{settings.out} holds the model itself, whose other files would be lost; use another --out")
     for given in filter(None, (settings.second_stage, settings.calib, settings.clean, settings.noisy)):
         if Path(str(given)).resolve() in ours | {path.parent for path in ours} - {out}:
             raise InputError(f"{given} is part of {settings.out}, and would be replaced; use another --out")
-    return load(settings, progress)
+    loaded = load(settings.model_copy(update={"widths": ()}) if is_reshaped else settings, progress)
+    if to_write and settings.noisy is not None:
+        loaded.require_front_end()
+    return loaded
 
 
 def _write(model: Loaded, out: Path, files: Files) -> None:

@@ -64,7 +64,7 @@ def _cached_widths(loaded: Loaded, progress: Progress) -> Path:
     key: list[bytes | str] = [source_digest("audio", "graph", "export", "quantize")]
     key += (each.path.read_bytes() for each in loaded.all_floats)
     key += map(importlib.metadata.version, ("nncf", "onnxruntime", "ai-edge-litert", "torch", "scipy"))
-    clips = _calibration(loaded)
+    clips = calibration(loaded)
     forced = FORCED_TYPES.get(settings.precision or "auto")
     by_layer = settings.layer_precisions or {}
     usual_db = BARE_TOLERANCE_DB if isinstance(clips, dict) else DEFAULT_TOLERANCE_DB
@@ -85,8 +85,8 @@ def _cached_widths(loaded: Loaded, progress: Progress) -> Path:
     return cached_folder("quantize", key, quantize)
 
 
-def _calibration(loaded: Loaded) -> list[np.ndarray] | Feed:
-    """Clips of audio, or frames of each input. Neither for a network that states its own ranges."""
+def calibration(loaded: Loaded) -> list[np.ndarray] | Feed:
+    """Give clips of audio, or frames of each input. Neither for a network that states its own ranges."""
     from ...quantize.calibrate.recording import read_calibration, with_treble
 
     settings, variant = loaded.settings, loaded.all_floats[0].variant

@@ -1,7 +1,8 @@
 """`report.html`: the verdict, then the plots and the audio, then every table."""
 
+import math
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, get_args
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -10,6 +11,8 @@ from matplotlib.ticker import EngFormatter
 from ...audio.files import wav_bytes
 from ...audio.front_ends.framing import Framing
 from ...audio.metrics import METRIC_TITLES, RATINGS
+from .fit_report import change_table
+from .fit_results import Means
 from .page import Picture, new_figure, plain, render_page
 from .results import Report, VariantReport
 from .tables import cost_table, layer_tables, summary_tables, wiring_tables
@@ -33,6 +36,7 @@ def report_html(report: Report, clips: Sequence[Listening]) -> str:
     shown = next((each for each in report.variants if each.name == report.widest_that_fits), report.variants[0])
     costs = cost_table(report)
     sections = [
+        *_trials(report),
         *_quality_against_cost(report),
         costs,
         *_frame_time(report),
@@ -40,6 +44,7 @@ def report_html(report: Report, clips: Sequence[Listening]) -> str:
         *_memory_map(report),
         *map(_spectrograms, clips),
         *(table for table in summary_tables(report) if table != costs and not table.title.startswith("Error")),
+        *([change_table(report.fitting)] if report.fitting else []),
         *wiring_tables(report),
         *layer_tables(report),
     ]
@@ -95,6 +100,44 @@ def _quality_against_cost(report: Report) -> Iterator[Picture]:
     figure.legend(*row[1].get_legend_handles_labels(), loc="outside upper center", ncols=4, frameon=False)
     caption = f"Unprocessed, the audio scores {unprocessed[metric]:.2f}. To fit, a width must lie left of every budget."
     yield Picture.of("Quality against cost", figure, caption)
+
+
+def _trials(report: Report) -> Iterator[Picture]:
+    fitting, widest = report.fitting, report.variants[0]
+    if fitting is None or not (trials := [each for each in fitting.trials if each.distortion_db is not None]):
+        return
+    allowed = {limit.name: limit.allowed for limit in report.image.limits}
+    if (deadline := widest.deadline) and widest.cycles_per_frame:
+        allowed["time"] = widest.cycles_per_frame * deadline.allowed / deadline.used / (1 + deadline.error)
+    panels = {
+        "time": ("cycles", "cycles (estimate)"),
+        "flash": ("flash_bytes", "flash, bytes"),
+        "ram": ("ram_bytes", "RAM, bytes"),
+    }
+    figure = new_figure(3.2)
+    row = figure.subplots(1, len(panels), sharey=True)
+    for axes, (limit, (field, label)) in zip(row, panels.items(), strict=True):
+        for means, marker in zip(get_args(Means), "os^.*", strict=True):
+            if own := [each for each in trials if each.means == means]:
+                axes.plot(
+                    [getattr(each, field) for each in own],
+                    np.array([each.distortion_db for each in own]),
+                    marker,
+                    label=means,
+                    markersize=9,
+                )
+        most = max(getattr(each, field) for each in trials)
+        if allowed.get(limit, math.inf) < 3 * most:
+            axes.axvline(allowed[limit], **BUDGET_STYLE)
+        axes.axhline(fitting.most_distortion_db, **BUDGET_STYLE)
+        axes.set(xlabel=label, xlim=(0, 1.1 * axes.get_xlim()[1]))
+        axes.locator_params("x", nbins=4)
+        axes.xaxis.set_major_formatter(EngFormatter())
+    row[0].set_ylabel("distortion against the original, dB")
+    row[0].invert_yaxis()
+    figure.legend(*row[0].get_legend_handles_labels(), loc="outside upper center", ncols=5, frameon=False)
+    caption = "Higher is closer to the original. To fit, a form must lie left of each budget and above the limit."
+    yield Picture.of("Quality against cost, for each form that was tried", figure, caption)
 
 
 def _frame_time(report: Report) -> Iterator[Picture]:

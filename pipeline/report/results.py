@@ -1,9 +1,10 @@
 """The results of `deploy`, `profile` and `evaluate`, as they are written to JSON."""
 
+import operator
 import statistics
 from typing import Literal
 
-from pydantic import BaseModel, computed_field
+from pydantic import BaseModel, Field, computed_field
 
 from ...export.precision_report import PrecisionReport
 from ...export.wiring import Wiring
@@ -11,6 +12,7 @@ from ...firmware_harness.cycles.share import Share
 from ...firmware_harness.runners.real_time import Load
 from ...firmware_harness.targets.budget import Limit, Verdict, overall
 from ...firmware_harness.targets.ethos import EthosEstimate
+from .fit_results import Fitting
 
 Quality = dict[str, float | None]
 """A metric's mean over the clips, or None if it could score none."""
@@ -184,6 +186,7 @@ class Report(BaseModel):
     wiring: tuple[Wiring, ...] = ()
     sampling: Sampling | None = None
     evaluation: Evaluation | None = None
+    fitting: Fitting | None = Field(default=None, exclude_if=operator.not_)
 
     @computed_field
     @property
@@ -192,7 +195,11 @@ class Report(BaseModel):
 
     @property
     def fails(self) -> bool:
-        """Whether every width breaks the budget or sounds poor."""
+        """Whether every width breaks the budget or sounds poor, or `fit` did not reach its goal."""
+        return bool(self.fitting and self.fitting.advice) or self._has_no_width
+
+    @property
+    def _has_no_width(self) -> bool:
         return all(each.verdict in ("marginal", "over") for each in self.variants)
 
     def sound_lines(self) -> list[str]:
@@ -203,15 +210,20 @@ class Report(BaseModel):
 
     def conclusion(self) -> list[str]:
         """The verdict in words, then every limit that is broken or close."""
+        return [*self._findings(), *(self.fitting.advice if self.fitting else ())]
+
+    def _findings(self) -> list[str]:
         if not self.variants[0].limits:
             verdict = (
-                "No width sounds right." if self.fails else f"{self.device} has no budget, so there is no verdict."
+                "No width sounds right."
+                if self._has_no_width
+                else f"{self.device} has no budget, so there is no verdict."
             )
             return [verdict, *self.sound_lines()]
         is_sound_alone = any(overall(each.limits) == "fits" for each in self.variants)
         lines = [
             f"No width {'both sounds right and ' if is_sound_alone else ''}fits {self.device}."
-            if self.fails
+            if self._has_no_width
             else f"The widest width that fits {self.device} is {self.widest_that_fits}."
         ]
         lines += self.sound_lines()
@@ -232,7 +244,7 @@ class Report(BaseModel):
             for each in self.variants
             if each.dropped_frames
         ]
-        if not self.fails:
+        if not self._has_no_width:
             advice = "Use --width to leave widths out."
             lines += [
                 f"The image with every width: {limit}. {advice}"

@@ -9,6 +9,7 @@ from ...core.errors import some_of
 from ...export.precision_report import OVERLOAD_FRAMES, PrecisionReport
 from ...firmware_harness.cycles.share import Share
 from ..loading.sampling import schedule_text
+from .fit_report import loss_tables, trial_table
 from .results import CycleBasis, Evaluation, FunctionReport, Report, Sampling, VariantReport
 from .table import Table
 
@@ -257,6 +258,7 @@ def summary_tables(report: Report) -> list[Table]:
         *([spread_table(report)] if widest.gating and widest.instructions_by_frame else []),
         cost_table(report),
         *([sampling_table(report.sampling)] if report.sampling else []),
+        *([trial_table(report.fitting), *loss_tables(report)] if report.fitting else []),
     ]
 
 

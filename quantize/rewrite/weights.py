@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from ...graph.ir import Node, Tensor
-from ...graph.ops import LARGEST_SUM, WEIGHT_CHANNEL_AXIS
+from ...graph.ops import LARGEST_NIBBLE, LARGEST_SUM, WEIGHT_CHANNEL_AXIS
 
 LARGEST_BIAS = {"int8": 2**21, "int16": 2**29}
 DAMPING = 0.02
@@ -65,7 +65,12 @@ def round_weights(
     input_scale, dtype = source.quant.scale, source.dtype
     turned = np.moveaxis(weights.values, axis, 0)
     rows = turned.reshape(len(turned), -1).astype(np.float64)
-    scales = _finest_scales(rows) if scales is None else scales
+    # Weights that were trained at four bits keep their codes, which the C then packs.
+    coarse = _grid_steps(rows, range(LARGEST_NIBBLE, 0, -1))
+    if np.isfinite(coarse).all() and len(np.unique(np.rint(rows / coarse[:, None]))) > 3:
+        scales = coarse
+    elif scales is None:
+        scales = _finest_scales(rows)
     # A channel with almost no weights would otherwise need a bias beyond the accumulator.
     scales = np.maximum(scales, np.abs(bias.values) / (np.float32(input_scale) * LARGEST_BIAS[dtype]))
     if dtype == "int16":
@@ -88,14 +93,21 @@ def round_weights(
 
 def _finest_scales(rows: np.ndarray) -> np.ndarray:
     """Weights that were quantized before lie on a grid, which is kept."""
-    peaks = np.maximum(np.abs(rows).max(axis=1), 1e-12)
-    scales, sample = peaks / 127, rows[:, :64]
-    for steps in range(64, 128):
-        codes = sample * (steps / peaks)[:, None]
-        scales = np.where(
-            (np.abs(codes - np.rint(codes)).max(axis=1) < 1e-3) & ((sample != 0).sum(axis=1) > 3), peaks / steps, scales
-        )
-    return scales
+    steps = _grid_steps(rows, range(127, 63, -1), 64)
+    return np.where(np.isfinite(steps) & (np.count_nonzero(rows[:, :64], axis=1) > 3), steps, _peaks(rows) / 127)
+
+
+def _grid_steps(rows: np.ndarray, counts: range, columns: int | None = None) -> np.ndarray:
+    """For each row, the first grid that holds its first `columns`, with one of `counts` steps to its peak, or NaN."""
+    peaks, steps = _peaks(rows), np.full(len(rows), np.nan)
+    for count in reversed(counts):
+        codes = rows[:, :columns] * (count / peaks)[:, None]
+        steps = np.where(np.abs(codes - np.rint(codes)).max(axis=1) < 1e-3, peaks / count, steps)
+    return steps
+
+
+def _peaks(rows: np.ndarray) -> np.ndarray:
+    return np.maximum(np.abs(rows).max(axis=1), 1e-12)
 
 
 def _compensated(exact: np.ndarray, products: np.ndarray) -> np.ndarray:

@@ -1,0 +1,71 @@
+"""Trains a student towards its teacher, and keeps its place on disk so that a stopped run goes on from there."""
+
+import itertools
+import time
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import torch
+
+from ..core.atomic import replacing
+from .soap import Soap
+from .student import Student
+from .tasks import Batch, Task
+
+MATRIX_RATE = 0.01
+OTHER_RATE = 0.003
+WARMUP_STEPS = 10
+FALLING_SHARE = 0.9
+SAVE_SECONDS = 15
+LESSONS_A_STAGE = 2**20
+
+
+def distil(
+    student: Student, task: Task, stage: int, steps: int, is_last: bool, path: Path, advance: Callable[[int], None]
+) -> None:
+    """Train in place. Each `stage` has its own lessons, and in the last the learning rate falls to nothing."""
+    matrices = [value for name, value in student.named_parameters() if name.endswith("relative") and value.ndim == 2]
+    others = [each for each in student.parameters() if each not in set(matrices)]
+    optimisers = (
+        Soap([{"params": matrices}]),
+        torch.optim.Adam([{"params": others}], betas=(0.9, 0.98), eps=1e-12, fused=True),
+    )
+    step, first, saved_at = 0, stage * LESSONS_A_STAGE, time.monotonic()
+    if path.exists():
+        step, first, *states = torch.load(path, weights_only=True)
+        for owner, state in zip((student, *optimisers), states, strict=True):
+            owner.load_state_dict(state)
+    for number, lesson in enumerate(_lessons(task, first) if step < steps else (), first + 1):
+        student.start_streams()
+        for batch in lesson[: steps - step]:
+            share = min(1, (step + 1) / WARMUP_STEPS, (steps - step) / steps / FALLING_SHARE if is_last else 1)
+            for optimiser, rate in zip(optimisers, (MATRIX_RATE, OTHER_RATE), strict=True):
+                optimiser.param_groups[0]["lr"] = share * rate
+            _step(student, task, batch, optimisers)
+            advance(step := step + 1)
+        if step == steps or time.monotonic() > saved_at + SAVE_SECONDS:
+            with replacing(path) as draft:
+                torch.save([step, number, *(each.state_dict() for each in (student, *optimisers))], draft)
+            saved_at = time.monotonic()
+        if step == steps:
+            break
+
+
+def _step(student: Student, task: Task, batch: Batch, optimisers: Iterable[torch.optim.Optimizer]) -> None:
+    student.zero_grad()
+    losses = [task.loss(task.outputs(network, batch.given), batch.wanted) for network in student.networks()]
+    # The widest width counts as much as all the others.
+    (losses[0] + sum(losses[1:]) / max(1, len(losses) - 1)).backward()
+    if torch.nn.utils.clip_grad_norm_(student.parameters(), 1e-2).isfinite():
+        for optimiser in optimisers:
+            optimiser.step()
+
+
+def _lessons(task: Task, first: int) -> Iterator[list[Batch]]:
+    """The teacher works on another core, a lesson ahead."""
+    with ThreadPoolExecutor(1) as pool:
+        coming = pool.submit(task.lesson, first)
+        for number in itertools.count(first + 1):
+            lesson, coming = coming.result(), pool.submit(task.lesson, number)
+            yield lesson

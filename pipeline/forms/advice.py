@@ -1,0 +1,72 @@
+"""Says why nothing fits with acceptable sound, and what budget would do."""
+
+import math
+from collections.abc import Iterator
+
+from ...firmware_harness.targets.devices import Device
+from ...fitting.costs import Cost
+from ..report.fit_results import Trial
+from ..report.results import Report
+
+CLEARLY_CLOSER_DB = 3
+
+
+def advice(report: Report, device: Device, least: Cost | None, can_shrink: bool) -> list[str]:
+    """`least` is what the model would use with all cut that can be, if even that is over."""
+    assert report.fitting is not None
+    lines, most_db, trials = [], report.fitting.most_distortion_db, report.fitting.trials
+    if late := [each for each in report.variants[0].limits if "latency" in each.name and each.verdict != "fits"]:
+        lines.append(f"The {late[0].name} is set by the model's framing, so the device must allow {late[0].used:g} ms.")
+    elif not can_shrink:
+        lines.append(
+            "Only a float model that streams, with audio or arrays to learn from, can be pruned and distilled."
+        )
+    elif least is not None:
+        floor = Trial(
+            means="pruning",
+            cycles=round(least.cycles),
+            flash_bytes=round(least.flash),
+            ram_bytes=round(least.ram),
+            distortion_db=None,
+        )
+        needs = " ".join(_flags(floor, report, device))
+        lines.append(
+            "Cutting all that can be cut is not enough"
+            + (f": that would need about {needs} (estimate)." if needs else ".")
+        )
+    written = trials[report.fitting.chosen]
+    if report.variants[0].sound and report.variants[0].sound.faults and written.distortion_db is not None:
+        most_db = min(most_db, written.distortion_db - CLEARLY_CLOSER_DB)
+    good = [each for each in trials if each is trials[0] or (each.distortion_db or -math.inf) <= most_db]
+    best = min(good, key=lambda each: max(_shares(each, report, device).values(), default=0))
+    if flags := " ".join(_flags(best, report, device)):
+        basis = "" if best.verdict else ", by an estimate from a form on the way"
+        lines.append(f"A budget that would do is {flags}{basis}.")
+    if any(each.means == "distillation" for each in trials):
+        lines.append("More --minutes, or more recordings in --calib, may get further.")
+    return lines
+
+
+def _shares(trial: Trial, report: Report, device: Device) -> dict[str, float]:
+    """What it takes of each limit."""
+    widest, shares = report.variants[0], dict[str, float]()
+    if (deadline := widest.deadline) and widest.cycles_per_frame:
+        shares["time"] = (
+            deadline.used * (1 + deadline.error) / deadline.allowed * trial.cycles / widest.cycles_per_frame
+        )
+    for name, used, allowed in (
+        ("flash", trial.flash_bytes, device.allowed_flash),
+        ("ram", trial.ram_bytes, device.allowed_ram),
+    ):
+        shares |= {name: used / allowed} if allowed else {}
+    return shares
+
+
+def _flags(trial: Trial, report: Report, device: Device) -> Iterator[str]:
+    for name, share in _shares(trial, report, device).items():
+        if share > 1 and name != "time":
+            yield f"--{name} {math.ceil(getattr(trial, f'{name}_bytes') / 1000)}kB"
+        elif 1 < share <= 1 / device.cpu_share:
+            yield f"--cpu-share {math.ceil(100 * share * device.cpu_share)}%"
+        elif share > 1:
+            yield f"a core that is {share:.2f} times as quick"

@@ -1,0 +1,148 @@
+"""Pruning, rounding and the torch form of a graph, against LiteRT. The command's tests are in commands/test_fit.py."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from onnx_oracle import MASK
+from onnx_programs import save
+from random_onnx import MOVES, RandomOnnx, onnx_to_tflite
+from stapes import pipeline
+from stapes.export.tflite.reader import read_tflite
+from stapes.export.tflite.runtime import Runtime
+from stapes.export.tflite.writer import write_tflite
+from stapes.fitting.audio_task import AUDIO, AudioTask
+from stapes.fitting.choosing import choose
+from stapes.fitting.costs import Estimate
+from stapes.fitting.network import Network
+from stapes.fitting.pace import Pace
+from stapes.fitting.pruning import pruned, reordered, with_own_constants, with_values
+from stapes.fitting.student import Student
+from stapes.fitting.survey import mended, survey
+from stapes.fitting.tasks import ArrayTask
+from stapes.fitting.units import MIXING_OPS, find_units
+from stapes.graph.ops import REDUCING_OPS
+from stapes.pipeline.loading.load import load
+
+CPU = torch.device("cpu")
+BETWEEN = (*MOVES, "broadcast", "unary", "norm", "attention", "chosen", "pooled", "conv", "transposed_conv", "rnn")
+
+
+def with_graph(variant, graph):
+    return replace(variant, graph=graph)
+
+
+def own(variant):
+    return with_graph(variant, with_own_constants(variant.graph))
+
+
+def in_litert(variant, frames):
+    runtime = Runtime(write_tflite(variant))
+    given = {port: frames[port.name] for port in runtime.ports.plain_inputs}
+    return runtime.run(runtime.first_feed(), given, runtime.ports.plain_outputs)
+
+
+def assert_alike(actual, expected):
+    for name, values in expected.items():
+        np.testing.assert_allclose(actual[name], values, atol=3e-4 * max(np.abs(values).max(), 0.1), equal_nan=False)
+
+
+def check_cuts(variant, rng):
+    """Returns how many units it cut."""
+    graph, units = variant.graph, find_units(variant.graph)
+    frames = {port.name: rng.uniform(0.1, 1, (5, *port.shape)).astype("f4") for port in graph.plain_inputs}
+    whole = in_litert(variant, frames)
+    assert_alike(in_litert(with_graph(variant, reordered(graph, units, rng.random(units.count))[0]), frames), whole)
+
+    is_kept = np.ones(units.count, bool)
+    for bundle in units.bundles:
+        is_kept[rng.permutation(bundle)[: len(bundle) // 2]] = False
+    smaller = with_graph(variant, pruned(graph, units, is_kept))
+    cut, network = in_litert(smaller, frames), Network.of(smaller, CPU)
+    halves = [
+        network(0, {name: torch.tensor(each[None, part]) for name, each in frames.items()}) for part in np.s_[:2, 2:]
+    ]
+    assert_alike({name: torch.cat([each[name][0] for each in halves]).numpy() for name in cut}, cut)
+    # A cut is the same as deafness to those units, unless something sums over them.
+    pooling = (node for node in graph.nodes if node.op in (*REDUCING_OPS, "softmax", "matmul"))
+    if all(is_kept[axis].all() for node in pooling for axis in units.along[node.inputs[0]]):
+        read = (node.inputs[1] for node in graph.nodes if node.op in MIXING_OPS)
+        deaf = with_values(graph, {each: each.values * is_kept[units.along[each][-1]] for each in read})
+        assert_alike(cut, in_litert(with_graph(variant, deaf), frames))
+    return (~is_kept).sum()
+
+
+def test_random_graphs_are_cut_and_reordered_rightly():
+    cut = []
+    for seed in range(45):
+        graph = RandomOnnx(seed)
+        result = graph.fresh(1, 3, 4, 5)
+        for kind in (BETWEEN[seed % len(BETWEEN)], graph.pick(*BETWEEN), "unary"):
+            result = graph.with_rank(result, 4)
+            mixed = graph.op("Conv", result, graph.weights(6, graph.shape(result)[1], 1, 1), graph.weights(6))
+            result = getattr(graph, kind)(mixed)
+        cut.append(check_cuts(own(read_tflite(onnx_to_tflite(graph.model([result])))), graph.rng))
+    assert np.count_nonzero(cut) >= 25
+
+
+def imported(model, **settings):
+    return own(load(pipeline.Settings(model=model, **settings)).floats[0].variant)
+
+
+@pytest.mark.parametrize(
+    ("model", "settings", "sizes"),
+    [
+        ("user_models:with_lstm", MASK, [12, 12, 12, 12]),
+        ("user_models:dual_path", MASK | {"io": "complex"}, None),
+        ("user_models:deep_filter", MASK | {"io": "complex"}, [8, 8]),
+        ("user_models:waveform", {"io": "waveform", "fft": 32, "hop": 32, "window": "none"}, [12]),
+        ("compact", {}, None),
+    ],
+)
+def test_an_enhancer_in_torch_sounds_as_its_frame_loop_does(model, settings, sizes, noisy):
+    variant = imported(model, **settings)
+    check_cuts(variant, np.random.default_rng(0))
+    assert sizes in (None, [len(each) for each in find_units(variant.graph).bundles])
+    samples = noisy[8192:12288]
+    task = AudioTask(variant, Pace(1, 64, CPU), 0, [noisy])
+    (given,) = task.batches(samples[None], np.ones(1), len(samples))
+    actual = task.outputs(Network.of(variant, CPU), given)[AUDIO][0, -len(samples) :].numpy()
+    assert_alike({"": actual}, {"": Runtime(write_tflite(variant)).frame_loop()(samples)})
+
+
+def two_layers(first, second):
+    program = "hidden = MatMul x first\nkept = Relu hidden\ny = MatMul kept second"
+    save(program, {"x": [1, len(first)]}, {"y": [1, second.shape[1]]}, first=first, second=second)
+    variant = imported("step.onnx", io="none")
+    arrays = {"x": np.random.default_rng(1).normal(size=(4000, 1, len(first))).astype("f4")}
+    return variant, ArrayTask(variant, Pace(256, 1, CPU), 0, arrays), {"x": arrays["x"][:50]}
+
+
+def test_units_that_nothing_would_miss_go_first_and_others_make_up_for_them():
+    rng = np.random.default_rng(0)
+    first, second = rng.normal(size=(40, 16)), rng.normal(size=(16, 8))
+    # One unit repeats another, and three are hardly read.
+    first[:, 5], second[[2, 9, 12]] = 2 * first[:, 7], 1e-4
+    variant, task, frames = two_layers(first, second)
+    units = find_units(variant.graph)
+    found, estimate = survey(variant, units, task, 0), Estimate(variant.graph, units, {})
+    assert set(np.argsort(found.unit_harms[units.bundles[0]])[:5]) == {2, 9, 12, 5, 7}
+    is_kept = choose(
+        units, found.unit_harms, {}, lambda removed, _: estimate(removed).flash - 0.9 * estimate().flash
+    ).kept(units)
+    assert (~is_kept).sum() == 4
+    graph = mended(variant.graph, units, found, is_kept)
+    smaller, wanted = with_graph(variant, pruned(graph, find_units(graph), is_kept)), in_litert(variant, frames)["y"]
+    assert np.square(in_litert(smaller, frames)["y"] - wanted).sum() < 1e-3 * np.square(wanted).sum()
+
+
+def test_a_step_stays_on_its_device(noisy):
+    """There is no GPU here. torch's meta device refuses a tensor from another one, as a GPU does."""
+    variant, meta = imported("compact"), torch.device("meta")
+    task, names = AudioTask(variant, Pace(2, 64, meta), 0, [noisy]), [each.name for each in variant.graph.tensors()]
+    student = Student(variant, meta, names)
+    (given,) = task.batches(np.stack([noisy[:16384]] * 2), np.ones(2), 64)
+    outputs = task.outputs(next(student.networks()), given)
+    task.loss(outputs, outputs).backward()
+    assert {each.grad.device for each in student.parameters()} == {meta}
