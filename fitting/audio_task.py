@@ -86,10 +86,8 @@ class AudioTask(Task):
 
     @cached_property
     def _remixer(self) -> Remixer:
-        front_end, joined = (
-            self._front_end,
-            np.concatenate([each * SPEECH_RMS / active_rms(each) for each in self._clips]),
-        )
+        front_end = self._front_end
+        joined = np.concatenate([each * SPEECH_RMS / active_rms(each) for each in self._clips])
         batches = math.ceil(SEGMENT_SECONDS / (self.pace.frames * front_end.frame_seconds))
         length = batches * self.pace.frames * front_end.hop
         noisy = repeated_to(joined, -(-len(joined) // length) * length).reshape(-1, length, *joined.shape[1:])
@@ -111,14 +109,10 @@ class AudioTask(Task):
     ) -> list[Named]:
         """With `rng`, each stream has its controls anywhere in their ranges."""
         front_end, graph = self._front_end, self.original.graph
-        padded, ports = (
-            [np.concatenate([front_end.silence(front_end.history), each]) for each in streams],
-            graph.audio_inputs(),
-        )
-        inputs = zip(
-            *(front_end.network_inputs(each, 0, [port.shape for port in ports]) for each in padded), strict=True
-        )
-        given = {port.name: self.tensor(np.stack(own)) for port, own in zip(ports, inputs, strict=True)}
+        padded = [np.concatenate([front_end.silence(front_end.history), each]) for each in streams]
+        shapes = [port.shape for port in graph.audio_inputs()]
+        inputs = zip(*(front_end.network_inputs(each, 0, shapes) for each in padded), strict=True)
+        given = {port.name: self.tensor(np.stack(own)) for port, own in zip(graph.audio_inputs(), inputs, strict=True)}
         given[FRAMES] = self.tensor(np.stack([front_end.frames(each) for each in padded]))
         shape = given[FRAMES].shape[:2]
         given[FRAMES] = given[FRAMES].reshape(*shape, front_end.channels, -1)

@@ -2,6 +2,7 @@
 
 import itertools
 import time
+import zipfile
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -32,7 +33,8 @@ def distil(
         torch.optim.Adam([{"params": others}], betas=(0.9, 0.98), eps=1e-12, fused=True),
     )
     step, first, saved_at = 0, stage * LESSONS_A_STAGE, time.monotonic()
-    if path.exists():
+    # A file that a power cut has damaged is no whole archive, and then this stage starts again.
+    if zipfile.is_zipfile(path):
         step, first, *states = torch.load(path, weights_only=True)
         for owner, state in zip((student, *optimisers), states, strict=True):
             owner.load_state_dict(state)

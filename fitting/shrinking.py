@@ -28,6 +28,7 @@ MOST_ROUNDS = 8
 CUTTING_SHARE = 0.35
 """Of the time. The rest is for the final form."""
 LEAST_STEPS_A_ROUND = 10
+MOST_RETRIES = 3
 RETRY_SHARE = 0.15
 MARGINS = Cost(cycles=0.99, flash=0.997, ram=0.99)
 """Of the budget. They cover the error in foretelling a build from a similar one."""
@@ -61,15 +62,12 @@ class Shrinker:
         self, task: Task, standing: Standing, bench: Bench, widths: Sequence[float], folder: Path, progress: Progress
     ) -> None:
         self._task, self._bench, self._widths, self._folder, self._progress = task, bench, widths, folder, progress
-        self._variant, self._stages = (
-            replace(task.original, graph=with_own_constants(task.original.graph)),
-            itertools.count(),
-        )
-        self._first = self._variant
+        self._first = self._variant = replace(task.original, graph=with_own_constants(task.original.graph))
+        self._stages = itertools.count()
         self._anchor(standing, self._variant, ())
         self._first_rows = {each.name: len(each.values) for each in trainable(self._variant.graph)}
 
-    def run(self, seconds: float, most_retries: int = 3) -> Cost | None:
+    def run(self, seconds: float) -> Cost | None:
         """Try forms until one fits. Where none can, give the least that any would use."""
         steps = seconds * CUTTING_SHARE / self._task.pace.step_seconds(self._variant)
         rounds, is_checked = int(np.clip(steps // LEAST_STEPS_A_ROUND, 2, MOST_ROUNDS)), False
@@ -88,14 +86,13 @@ class Shrinker:
             self._variant = self._cut(study, choice.kept(study.units, min(1, 1.5 / to_go)))
             if to_go == 1:
                 break
-            self._train(
-                f"prune, round {rounds - to_go + 1} of {rounds}", spent := seconds * CUTTING_SHARE / (rounds - 1)
-            )
+            spent = seconds * CUTTING_SHARE / (rounds - 1)
+            self._train(f"prune, round {rounds - to_go + 1} of {rounds}", spent)
             self._bench.note(self._variant, self._foretold(self._variant, ()))
             study, left = self._study(), left - spent
             choice = self._choice(study)
         self._finish("distil", left, choice.four_bits)
-        for _ in range(most_retries):
+        for _ in range(MOST_RETRIES):
             if np.less_equal(self._standing.used, self._standing.allowed).all():
                 break
             choice = self._choice(study := self._study(), kept_bits := choice.four_bits)
@@ -139,16 +136,9 @@ class Shrinker:
     ) -> None:
         student, number = Student(self._variant, self._task.pace.device, four_bits or (), narrower), next(self._stages)
         steps = max(1, round(seconds / sum(map(self._task.pace.step_seconds, self._nested(self._variant, narrower)))))
-        path = self._folder / f"{number}.pt"
-        distil(
-            student,
-            self._task,
-            number,
-            steps,
-            four_bits is not None,
-            path,
-            lambda step: self._progress(stage, step, steps),
-        )
+        is_last, path = four_bits is not None, self._folder / f"{number}.pt"
+        if trainable(self._variant.graph):
+            distil(student, self._task, number, steps, is_last, path, lambda done: self._progress(stage, done, steps))
         self._variant = student.result()
 
     def _check(self, draft: Variant, four_bits: Collection[str]) -> None:
