@@ -37,7 +37,7 @@ def advice(report: Report, device: Device, least: Cost | None, can_shrink: bool)
     written = trials[report.fitting.chosen]
     if report.variants[0].sound and report.variants[0].sound.faults and written.distortion_db is not None:
         most_db = min(most_db, written.distortion_db - CLEARLY_CLOSER_DB)
-    good = [each for each in trials if each is trials[0] or (each.distortion_db or -math.inf) <= most_db]
+    good = [each for each in trials if each is trials[0] or each.is_within(most_db)]
     best = min(good, key=lambda each: max(_shares(each, report, device).values(), default=0))
     if flags := " ".join(_flags(best, report, device)):
         basis = "" if best.verdict else ", by an estimate from a form on the way"

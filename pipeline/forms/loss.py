@@ -25,7 +25,7 @@ def judge_loss(report: Report, is_waived: bool) -> None:
 
 def _too_far(fitting: Fitting) -> Iterator[str]:
     trial, most_db = fitting.trials[fitting.chosen], fitting.most_distortion_db
-    if trial.means == "distillation" and trial.distortion_db is not None and trial.distortion_db > most_db:
+    if trial.means == "distillation" and not trial.is_within(most_db):
         yield f"its distortion against the original is {trial.distortion_db:.1f} dB, over the limit of {most_db:g} dB"
 
 

@@ -52,22 +52,21 @@ def material_for(loaded: Loaded) -> Material | None:
     if len(clips) < HELD_OUT_EVERY:
         # Too few files to spare whole ones.
         length = min(PIECE_SECONDS * front_end.sample_rate, sum(map(len, clips)) // HELD_OUT_EVERY)
-        if length < front_end.sample_rate // 2:
-            raise InputError(
-                f"{folder} holds under {HELD_OUT_EVERY / 2:g} s of sound, too little to learn and judge on"
-            )
-        pieces = (piece for each in clips for piece in np.array_split(each, max(1, len(each) // length)))
+        pieces = (piece for each in clips for piece in np.array_split(each, max(1, len(each) // max(length, 1))))
         clips = [each for each in pieces if first_channel(each).any()]
+        if length < front_end.sample_rate // 2 or len(clips) < 2:
+            least = HELD_OUT_EVERY / 2
+            raise InputError(f"{folder} holds under {least:g} s of sound, too little to learn and judge on")
     count = min(JUDGED_SECONDS // PIECE_SECONDS, math.ceil(len(clips) / HELD_OUT_EVERY))
     held_out = ((np.arange(count) + 0.5) * len(clips) / count).astype(int).tolist()
     longest = JUDGED_SECONDS * front_end.sample_rate // count
-    takes = [_take(loaded.floats[0].path, at_level(clips[at][:longest], 0, front_end.hop)) for at in held_out]
+    takes = [_take(loaded.floats[0].path, _opening(clips[at], longest, front_end.hop)) for at in held_out]
 
     def judge(variant: Variant) -> float:
         return decibels(measure_distortion(write_tflite(variant), takes).mean)
 
     taught = [each for at, each in enumerate(clips) if at not in held_out]
-    return Material(taught or clips, judge, str(folder or "the bundled calibration audio"))
+    return Material(taught, judge, str(folder or "the bundled calibration audio"))
 
 
 def _recordings(folder: Path, front_end: BaseFrontEnd) -> list[np.ndarray]:
@@ -77,6 +76,12 @@ def _recordings(folder: Path, front_end: BaseFrontEnd) -> list[np.ndarray]:
     return [
         read_channels(each, front_end.sample_rate, front_end.channels, MOST_SECONDS / len(chosen)) for each in chosen
     ]
+
+
+def _opening(clip: np.ndarray, length: int, hop: int) -> np.ndarray:
+    """From near its first sound, at the usual level."""
+    start = max(0, int(np.flatnonzero(first_channel(clip))[0]) - length // 4)
+    return at_level(clip[start : start + length], 0, hop)
 
 
 def _take(path: Path, noisy: np.ndarray) -> Take:

@@ -44,7 +44,7 @@ def loosen_precision(trials: Trials, device: Device, most_db: float) -> None:
     looser = replace(with_settings(loaded, tolerance_db=LOOSER_TOLERANCE_DB), already_quantized=[])
     form = trials.attempt(looser, "precision")
     helps = form.trial.verdict == "fits" or form.trial.cycles < WORTH_KEEPING * before.trial.cycles
-    if helps and (form.trial.distortion_db or -math.inf) <= most_db:
+    if helps and form.trial.is_within(most_db):
         trials.loaded, trials.last = looser, form
 
 

@@ -23,6 +23,10 @@ class Trial(BaseModel):
     verdict: Verdict | None = None
     """Of its costs. None for a float form on the way, which was not built, and whose bytes are estimates too."""
 
+    def is_within(self, most_db: float) -> bool:
+        """A form whose distortion is unknown has the original's own weights."""
+        return self.distortion_db is None or self.distortion_db <= most_db
+
     def __str__(self) -> str:
         sound = "" if self.distortion_db is None else f", distortion {self.distortion_db:.1f} dB"
         costs = f"about {self.cycles:,} cycles, {self.flash_bytes:,} bytes of flash, {self.ram_bytes:,} of RAM"
