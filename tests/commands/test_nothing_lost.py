@@ -116,7 +116,7 @@ def test_wrong_settings_raise_our_own_error(kind, fields):
 def test_torch_running_out_of_memory_is_status_3(cli, monkeypatch):
     import torch
 
-    monkeypatch.setattr(stages, "_open", lambda *_: torch.empty(2**55))
+    monkeypatch.setattr(stages, "open_model", lambda *_: torch.empty(2**55))
     assert "out of memory" in cli("export", status=3)
     with pytest.raises(ToolError, match="out of memory"):
         pipeline.export(pipeline.Settings())

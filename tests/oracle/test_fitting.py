@@ -129,7 +129,7 @@ def test_units_that_nothing_would_miss_go_first_and_others_make_up_for_them():
     found, estimate = survey(variant, units, task, 0), Estimate(variant.graph, units, {})
     assert set(np.argsort(found.unit_harms[units.bundles[0]])[:5]) == {2, 9, 12, 5, 7}
     is_kept = choose(
-        units, found.unit_harms, {}, lambda removed, _: estimate(removed).flash - 0.9 * estimate().flash
+        units, found.unit_harms, {}, lambda removed, _: estimate(removed).flash - 0.8 * estimate().flash
     ).kept(units)
     assert (~is_kept).sum() == 4
     graph = mended(variant.graph, units, found, is_kept)
