@@ -36,41 +36,57 @@ FRAGILE = 1 / 8
 NEARLY = 1.5
 WORST_TAKES_SLACK = 30
 """No one take may pass the tolerance by more, whatever the mean."""
+STEPS = 1 + (1 + len(BUDGETS)) + 1
+"""The study, each plan that may be tried, and the report."""
 
 
-def quantize_widths(
-    variants: Sequence[Variant],
-    clips: Sequence[np.ndarray] | Feed,
-    forced: str | None = None,
-    tolerance_db: float = DEFAULT_TOLERANCE_DB,
-    progress: Progress = silent,
-    originals: Sequence[Variant] = (),
-    by_layer: Mapping[str, str] | None = None,
-) -> list[Variant]:
-    """Quantize the widths of any model.
+class Study:
+    """What calibration shows of a model's widths. It serves for any tolerance.
 
-    One with no front end has frames of its inputs for `clips`, or states its ranges.
-    `variants` come widest first. `forced` is the activations' type, or None to choose it for each layer.
+    `variants` come widest first. One with no front end has frames of its inputs for `clips`, or states its ranges.
     `by_layer` sets the type of the layers that it names.
     If `variants` were fine-tuned, the sound to keep is that of their `originals`.
     """
-    graphs = [each.graph for each in variants]
-    fixed = layer_types(graphs, by_layer or {})
-    for graph in graphs:
-        check_supported(graph)
-    progress("calibrate", 0, len(variants))
-    evidence = list(_gathered(variants, clips, originals, progress))
-    progress("calibrate", 1, 1)
-    # The study, each plan that may be tried, and the report.
-    steps = 1 + (1 + len(BUDGETS)) + 1
-    progress("choose precisions", 0, steps)
-    search = _Search(
-        evidence, 10 ** (tolerance_db / 10), fixed, lambda tried: progress("choose precisions", 1 + tried, steps)
-    )
-    chosen = search.best(forced if variants[0].front_end or clips else stated_type(graphs[0]))
-    reported = search.reported(chosen, tolerance_db)
-    progress("choose precisions", steps, steps)
-    return reported
+
+    def __init__(
+        self,
+        variants: Sequence[Variant],
+        clips: Sequence[np.ndarray] | Feed,
+        progress: Progress = silent,
+        originals: Sequence[Variant] = (),
+        by_layer: Mapping[str, str] | None = None,
+    ) -> None:
+        self.graphs = [each.graph for each in variants]
+        self.fixed = layer_types(self.graphs, by_layer or {})
+        self._states_type = not (variants[0].front_end or clips)
+        for graph in self.graphs:
+            check_supported(graph)
+        progress("calibrate", 0, len(variants))
+        self.evidence = evidence = list(_gathered(variants, clips, originals, progress))
+        progress("calibrate", 1, 1)
+        progress("choose precisions", 0, STEPS)
+        self.spans = united([each.spans for each in evidence])
+        scales = Scales(self.graphs, self.spans)
+        # The harms are found in numpy and the streams run in LiteRT, so they can share the cores.
+        findings: Any = in_threads(
+            operator.call,
+            (
+                lambda: [measure_harm(each.variant, each.excerpts, scales) for each in evidence],
+                lambda: {name for each in evidence for name in each.unbounded()},
+                lambda: [each.overloads() for each in evidence],
+            ),
+        )
+        self.harms, self.unbounded, self.overloads = findings
+
+    def quantized(
+        self, forced: str | None = None, tolerance_db: float = DEFAULT_TOLERANCE_DB, progress: Progress = silent
+    ) -> list[Variant]:
+        """Quantize the widths. `forced` is the activations' type, or None to choose it for each layer."""
+        search = _Search(self, 10 ** (tolerance_db / 10), lambda tried: progress("choose precisions", 1 + tried, STEPS))
+        chosen = search.best(stated_type(self.graphs[0]) if self._states_type else forced)
+        reported = search.reported(chosen, tolerance_db)
+        progress("choose precisions", STEPS, STEPS)
+        return reported
 
 
 def _gathered(
@@ -106,36 +122,23 @@ class _Trial(NamedTuple):
 
 
 class _Search:
-    def __init__(
-        self, evidence: Sequence[Evidence], tolerance: float, fixed: Mapping[str, str], count: Callable[[int], None]
-    ) -> None:
-        self._evidence, self._tolerance, self._count = evidence, tolerance, count
-        self._graphs, self._spans = [each.variant.graph for each in evidence], united([each.spans for each in evidence])
-        front_end = evidence[0].variant.front_end
+    def __init__(self, study: Study, tolerance: float, count: Callable[[int], None]) -> None:
+        self._study, self._tolerance, self._count = study, tolerance, count
+        front_end = study.evidence[0].variant.front_end
         self._has_float_ports = front_end is None or front_end.has_float_ports
         self._trials: list[tuple[Plan, _Trial]] = []
-        scales, rounding = Scales(self._graphs, self._spans), defaultdict[tuple[str, str], float](float)
-        # The study is in numpy and the streams in LiteRT, so they can share the cores.
-        studies: Any = in_threads(
-            operator.call,
-            (
-                lambda: [measure_harm(each.variant, each.excerpts, scales) for each in evidence],
-                lambda: {name for each in evidence for name in each.unbounded()},
-                lambda: [each.overloads() for each in evidence],
-            ),
-        )
-        self._harms, unbounded, self._overloads = studies
-        for harm in self._harms:
+        rounding = defaultdict[tuple[str, str], float](float)
+        for harm in study.harms:
             rounding.update({name: max(rounding[name], value) for name, value in harm.rounding.items()})
         fragile = {
             name for (name, dtype), harm in rounding.items() if dtype == "float32" and harm > FRAGILE * tolerance
         }
-        self._planner = Planner(self._graphs, rounding, self._has_float_ports, unbounded, fragile, fixed)
+        self._planner = Planner(study.graphs, rounding, self._has_float_ports, study.unbounded, fragile, study.fixed)
 
     def best(self, forced: str | None) -> _Trial:
         """Try uniform int8, and then mixed plans from the boldest on, until one is within the tolerance."""
         tolerance, cheapest = self._tolerance, self._planner.cheapest
-        if not self._evidence[0].is_quick_to_judge:
+        if not self._study.evidence[0].is_quick_to_judge:
             return self._trial(cheapest(forced, tolerance * BUDGETS[0]))
         uniform = cheapest(forced or "int8", tolerance * BUDGETS[1])
         if forced or (uniform.harm < HOPELESS * tolerance and self._trial(uniform).worst <= tolerance):
@@ -150,8 +153,8 @@ class _Search:
 
     def reported(self, trial: _Trial, tolerance_db: float) -> list[Variant]:
         """Make the quantized widths, each with what was measured on it."""
-        variants = []
-        findings = zip(self._evidence, self._harms, self._overloads, *trial[:2], strict=True)
+        study, variants = self._study, []
+        findings = zip(study.evidence, study.harms, study.overloads, *trial[:2], strict=True)
         for evidence, harm, overloads, width, distortion in findings:
             report = distortion and PrecisionReport(
                 distortion_db=decibels(distortion.mean),
@@ -172,16 +175,16 @@ class _Search:
         return known[0] if known else self._trials[-1][1]
 
     def _measured(self, plan: Plan) -> _Trial:
-        spans, weight_scales = self._spans, {}
-        if not self._has_float_ports and all(plan.of_node(node) == "int8" for node in self._graphs[0].nodes):
+        graphs, spans, weight_scales = self._study.graphs, self._study.spans, {}
+        if not self._has_float_ports and all(plan.of_node(node) == "int8" for node in graphs[0].nodes):
             spans, weight_scales = self._from_nncf()
         # Compensation leans on columns that a narrower width lacks.
-        may_compensate = self._has_float_ports and len(self._graphs) == 1
-        weights = LayerWeights(self._harms[0].weights, may_compensate, weight_scales)
-        widths = apply_plan(self._graphs, plan, Scales(self._graphs, spans), weights, self._has_float_ports)
+        may_compensate = self._has_float_ports and len(graphs) == 1
+        weights = LayerWeights(self._study.harms[0].weights, may_compensate, weight_scales)
+        widths = apply_plan(graphs, plan, Scales(graphs, spans), weights, self._has_float_ports)
         distortions = [
             each.distortion(replace(each.variant, graph=width.graph))
-            for each, width in zip(self._evidence, widths, strict=True)
+            for each, width in zip(self._study.evidence, widths, strict=True)
         ]
         return _Trial(widths, distortions, weights.harms)
 
@@ -189,6 +192,8 @@ class _Search:
         """Its ONNX back end has neither 16 bits nor float islands, so it serves only plans that are all int8."""
         from .calibrate.nncf_ranges import measure_ranges, narrower_ranges
 
-        widest, *others = [(each.variant, [excerpt.first_step for excerpt in each.excerpts]) for each in self._evidence]
+        widest, *others = [
+            (each.variant, [excerpt.first_step for excerpt in each.excerpts]) for each in self._study.evidence
+        ]
         ranges = measure_ranges(*widest)
         return united([ranges.activations, *(narrower_ranges(*each) for each in others)]), ranges.weight_scales

@@ -17,7 +17,7 @@ from ...graph.ops import WEIGHT_CHANNEL_AXIS
 from ..loading.build import build
 from ..loading.model import Loaded, Model, read_widths
 from ..loading.placing import spare_ram
-from ..loading.quantize import quantized
+from ..loading.quantize import Studies, quantized
 from ..measure.measuring import measure
 from ..report.fit_results import Means, Trial
 from ..report.results import Report, VariantReport
@@ -52,10 +52,11 @@ class Trials:
     def __init__(self, loaded: Loaded, device: Device, material: Material | None, progress: Progress) -> None:
         self.loaded, self._device, self._material, self._progress = loaded, device, material, progress
         self.tried = list[Trial]()
+        self._studies: Studies = {}
 
     def attempt(self, loaded: Loaded, means: Means, is_shown: bool = True) -> Form:
         """Build a form, with weights in spare RAM if it is late without."""
-        model = build(quantized(with_settings(loaded, weights_in_ram=0), self._progress))
+        model = build(quantized(with_settings(loaded, weights_in_ram=0), self._progress, self._studies))
         widest = model.quantized[0].variant
         distortion_db = widest.precision and widest.precision.distortion_db
         form = self._form(model, means, self._material.judge(widest) if self._material and is_shown else distortion_db)
@@ -79,6 +80,7 @@ class Trials:
                 (folder / name).write_bytes(content)
 
         floats = read_widths(list(cached_folder("fitted", files.values(), write).iterdir()))
+        self._studies.clear()
         # The new weights are not in the source, so nothing may be read from there again.
         loaded = with_settings(self.loaded, fine_tune=None, widths=(), probes=None)
         form = self.attempt(

@@ -4,6 +4,7 @@ import importlib.metadata
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -26,15 +27,22 @@ from .model import FRONT_END_FLAGS, Loaded, Quantized, Stored, chosen_widths, re
 from .telling import calibration_frames, told_by
 from .widths import write_widths
 
+if TYPE_CHECKING:
+    from ...quantize.search import Study
+
 FORCED_TYPES = {"int8": "int8", "int16x8": "int16"}
 
+type Studies = dict[tuple[bytes | str, ...], Study]
+"""By all that each depends on."""
 
-def quantized(loaded: Loaded, progress: Progress = silent) -> Quantized:
-    """Quantize the chosen widths, unless they came quantized."""
+
+def quantized(loaded: Loaded, progress: Progress = silent, studies: Studies | None = None) -> Quantized:
+    """Quantize the chosen widths, unless they came quantized. `studies` keeps the calibration for another tolerance."""
     widths = loaded.already_quantized
     if not widths:
         # All widths are calibrated together, so that a width's integers do not depend on which were asked for.
-        widths = chosen_widths(read_widths(list(_cached_widths(loaded, progress).iterdir())), loaded.settings)
+        folder = _cached_widths(loaded, progress, {} if studies is None else studies)
+        widths = chosen_widths(read_widths(list(folder.iterdir())), loaded.settings)
     return Quantized(**vars(loaded), quantized=widths, probes=_probes(loaded, widths))
 
 
@@ -58,7 +66,7 @@ def _probes(loaded: Loaded, widths: list[Stored]) -> Probes | None:
     return None
 
 
-def _cached_widths(loaded: Loaded, progress: Progress) -> Path:
+def _cached_widths(loaded: Loaded, progress: Progress, studies: Studies) -> Path:
     settings = loaded.settings
     variants = [each.variant for each in loaded.all_floats]
     key: list[bytes | str] = [source_digest("audio", "graph", "export", "quantize")]
@@ -75,17 +83,16 @@ def _cached_widths(loaded: Loaded, progress: Progress) -> Path:
 
     def quantize(folder: Path) -> None:
         progress("calibrate", 0, len(variants))
-        from ...quantize.search import quantize_widths
+        from ...quantize.search import Study
 
-        tuned = _fine_tuned(loaded, clips, progress)
-        originals = variants if tuned else ()
-        write_widths(
-            quantize_widths(tuned or variants, clips, forced, tolerance_db, progress, originals, by_layer), folder
-        )
+        if tuple(key) not in studies:
+            tuned = _fine_tuned(loaded, clips, progress)
+            studies[*key] = Study(tuned or variants, clips, progress, variants if tuned else (), by_layer)
+        write_widths(studies[*key].quantized(forced, tolerance_db, progress), folder)
 
-    key += [repr((forced, tolerance_db, settings.fine_tune or 0, by_layer))]
+    key += [repr((settings.fine_tune or 0, by_layer))]
     key += (clip.tobytes() for clip in (clips.values() if isinstance(clips, dict) else clips))
-    return cached_folder("quantize", key, quantize)
+    return cached_folder("quantize", [*key, repr((forced, tolerance_db))], quantize)
 
 
 def calibration(loaded: Loaded) -> list[np.ndarray] | Feed:

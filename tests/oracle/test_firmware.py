@@ -19,7 +19,7 @@ from stapes.firmware_harness.building.image import build_image
 from stapes.firmware_harness.runners.emulation import emulate
 from stapes.firmware_harness.targets.cores import CORES, UNCOUNTED
 from stapes.graph.ir import Graph, Node, Quantization, Tensor
-from stapes.quantize.search import quantize_widths
+from stapes.quantize.search import Study
 from streams import build_32, harsh_pcm, outputs_on
 from tflite_builder import Tflm
 
@@ -175,7 +175,7 @@ def odd_widths(noisy):
         front_end, front_end.enhancer([lambda frames: network(torch.from_numpy(frames)[None], 0.7)[0].detach().numpy()])
     )
     np.testing.assert_allclose(Runtime(write_tflite(floats[1])).frame_loop()(noisy), offline(noisy), atol=1e-6)
-    return quantize_widths(floats, [noisy[:8000]], "int8")
+    return Study(floats, [noisy[:8000]]).quantized("int8")
 
 
 def test_another_slimmable_network_matches_tflm_at_every_width(odd_widths, core):
