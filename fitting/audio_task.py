@@ -16,6 +16,7 @@ from ..audio.front_ends.plain import PlainFrontEnd
 from ..audio.front_ends.ports import Shape, positions
 from ..audio.listening import listening_hop
 from ..audio.mixing import SPEECH_RMS, active_rms, repeated_to
+from ..core.threads import in_threads
 from ..export.variant import Variant
 from ..quantize.calibrate.distortion import compressed, rms_of
 from ..training.losses import EnhancementLoss
@@ -93,16 +94,19 @@ class AudioTask(Task):
         noisy = repeated_to(joined, -(-len(joined) // length) * length).reshape(-1, length, *joined.shape[1:])
         if front_end.channels > 1:
             return Remixer(noisy, noisy, front_end.sample_rate)
-        speech, spare = [], math.ceil(front_end.delay / front_end.hop) * front_end.hop
-        for group in np.array_split(noisy, math.ceil(len(noisy) / (2 * self.pace.streams))):
+        spare = math.ceil(front_end.delay / front_end.hop) * front_end.hop
+
+        def speech(group: np.ndarray) -> np.ndarray:
             taught = self._taught(
                 self.batches(np.pad(group, ((0, 0), (0, spare))), np.ones(len(group)), self.pace.frames)
             )
             late = torch.cat(
                 [wanted[AUDIO][:, -given[FRAMES].shape[1] * front_end.hop :] for given, wanted in taught], 1
             )
-            speech.append(late[:, front_end.delay :][:, :length].cpu().numpy())
-        return Remixer(noisy, np.concatenate(speech), front_end.sample_rate)
+            return late[:, front_end.delay :][:, :length].cpu().numpy()
+
+        groups = np.array_split(noisy, math.ceil(len(noisy) / (2 * self.pace.streams)))
+        return Remixer(noisy, np.concatenate(list(in_threads(speech, groups))), front_end.sample_rate)
 
     def batches(
         self, streams: np.ndarray, gains: np.ndarray, frames: int, rng: np.random.Generator | None = None

@@ -19,7 +19,7 @@ class Delays:
     """It stands in for a `Recurrence` of moves. A new state that is not `wanted` comes for the last step alone."""
 
     def __init__(self, nodes: Sequence[Node], states: Sequence[State], wanted: Collection[Tensor]) -> None:
-        self._stepwise = Recurrence(nodes, states, [*wanted, *(new for _, new in states)])
+        self._stepwise = Recurrence(nodes, states, wanted)
         self.states, self.fed, self._wanted = states, self._stepwise.fed, wanted
         self._gathers = dict[tuple[Layout, int], tuple[int, Values]]()
 

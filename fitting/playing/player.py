@@ -37,10 +37,8 @@ class Player:
                 own = (*(node.output for node in nodes), *(past for past, _ in states))
                 ends = {*graph.plain_outputs, *(each.output for each in graph.states if each not in states)}
                 wanted = [each for each in own if each in ends or not set(consumers[each]) <= set(nodes)]
-                if all(node.op in MOVING_OPS for node in nodes):
-                    self.parts.append(Delays(nodes, states, wanted))
-                else:
-                    self.parts.append(Recurrence(nodes, states, dict.fromkeys([*wanted, *(new for _, new in states)])))
+                kind = Delays if all(node.op in MOVING_OPS for node in nodes) else Recurrence
+                self.parts.append(kind(nodes, states, wanted))
             else:
                 self.parts.append(states[0] if states else nodes)
 

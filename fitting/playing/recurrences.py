@@ -16,14 +16,15 @@ LOOP = "loop"
 
 
 class Recurrence:
-    """`wanted` are the tensors that others read. `fed` are those from outside that change with each step."""
+    """It gives the `wanted` tensors and the new states. `fed` are those from outside that change with each step."""
 
     def __init__(self, nodes: Sequence[Node], states: Sequence[State], wanted: Collection[Tensor]) -> None:
-        self.nodes, self.states, self._wanted = nodes, states, wanted
+        self.nodes, self.states = nodes, states
+        self._wanted = dict.fromkeys([*wanted, *(new for _, new in states)])
         made = {*(node.output for node in nodes), *(past for past, _ in states)}
         self.read = list({each: None for node in nodes for each in node.inputs if each not in made})
         self.fed = [each for each in self.read if each.data is None]
-        cell = Cell(nodes, states, wanted) if states and self.fed else None
+        cell = Cell(nodes, states, self._wanted) if states and self.fed else None
         self.cell = cell if cell and cell.is_sound else None
 
     def __call__(self, values: Values, fed: Values, firsts: Values, steps: int, tap: Tap | None) -> Values:
@@ -59,7 +60,7 @@ class Loop:
             turns = values[node.inputs[0]].unflatten(1, (self.turns, -1)).expand(batch, self.turns, *node.output.shape)
             fed[node.output] = turns.flip(1) if node.attributes["is_reversed"] else turns
         firsts = {past: values[first].expand(batch, *past.shape) for past, first in self._firsts.items()}
-        (turns,) = self.body(values, fed, firsts, self.turns, tap).values()
+        turns = self.body(values, fed, firsts, self.turns, tap)[self._end.inputs[0]]
         return (turns.flip(1) if self._end.attributes["is_reversed"] else turns).flatten(1, 2)
 
 

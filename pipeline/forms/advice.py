@@ -1,7 +1,6 @@
 """Says why nothing fits with acceptable sound, and what budget would do."""
 
 import math
-from collections.abc import Iterator
 
 from ...firmware_harness.targets.budget import estimated_mw
 from ...firmware_harness.targets.devices import Device
@@ -67,18 +66,14 @@ def _shares(trial: Trial, report: Report, device: Device) -> dict[str, float]:
 
 def _needs(trial: Trial, report: Report, device: Device) -> str:
     """The flags stand together, so that they can be pasted."""
-    changes = list(_changes(trial, report, device))
-    flags = " ".join(each for each in changes if each.startswith("--"))
-    return ", and ".join(filter(None, [flags, *(each for each in changes if not each.startswith("--"))]))
-
-
-def _changes(trial: Trial, report: Report, device: Device) -> Iterator[str]:
+    flags, others = list[str](), list[str]()
     for name, share in _shares(trial, report, device).items():
         if share > 1 and name == "power":
-            yield f"power_mw = {math.ceil(10 * share * (device.power_mw or 0)) / 10:g} in the device's file"
+            others.append(f"power_mw = {math.ceil(10 * share * (device.power_mw or 0)) / 10:g} in the device's file")
         elif share > 1 and name != "time":
-            yield f"--{name} {math.ceil(getattr(trial, f'{name}_bytes') / 1000)}kB"
+            flags.append(f"--{name} {math.ceil(getattr(trial, f'{name}_bytes') / 1000)}kB")
         elif 1 < share <= 1 / device.cpu_share:
-            yield f"--cpu-share {math.ceil(100 * share * device.cpu_share)}%"
+            flags.append(f"--cpu-share {math.ceil(100 * share * device.cpu_share)}%")
         elif share > 1:
-            yield f"a core that is {share:.2f} times as quick"
+            others.append(f"a core that is {share:.2f} times as quick")
+    return ", and ".join(filter(None, [" ".join(flags), *others]))

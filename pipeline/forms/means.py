@@ -27,8 +27,6 @@ TRAINING_SHARE = 0.42
 """Of the minutes. The rest is for building and judging, and for a slower machine."""
 BUILDING_SECONDS_A_NODE = 0.02
 """They come off the minutes first, since a graph of many nodes is slow to quantize."""
-SURVEY_SECONDS_A_LOOPED_NODE = 0.04
-"""So do these, since each round's survey goes through every turn of a loop."""
 LOOSER_TOLERANCE_DB = -18.0
 WORTH_KEEPING = 0.97
 """A looser precision that does not fit stays for the later means only if it leaves under this share of the cycles."""
@@ -74,8 +72,7 @@ def shrink(trials: Trials, material: Material, widths: list[float], progress: Pr
         task = AudioTask(stored.variant, pace, settings.seed, taught)
     folder = cache_root() / "fit" / key.hexdigest()[:32]
     whole = 60 * (settings.minutes or DEFAULT_MINUTES)
-    nodes = stored.variant.graph.nodes
-    aside = BUILDING_SECONDS_A_NODE * len(nodes) + SURVEY_SECONDS_A_LOOPED_NODE * sum(bool(each.loop) for each in nodes)
+    aside = BUILDING_SECONDS_A_NODE * len(stored.variant.graph.nodes)
     seconds = TRAINING_SHARE * max(whole / 2, whole - aside)
     with locked(folder), _half_the_threads(), Teacher(task, seconds) as teacher:
         least = Shrinker(teacher, trials.standing(trials.last), trials, widths, folder, progress).run(seconds)
