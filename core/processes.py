@@ -1,7 +1,5 @@
 """Other programs and worker processes, none of which outlives Stapes."""
 
-import ctypes
-import functools
 import os
 import signal
 import subprocess
@@ -15,25 +13,46 @@ from typing import Any
 
 from .errors import ToolError
 
-PR_SET_PDEATHSIG = 1
-
 Command = Sequence[str | Path]
 
 
 @contextmanager
 def started(command: Command, **options: Any) -> Iterator[subprocess.Popen]:
     """Start a program. It is killed when the block ends, and on Linux also when Stapes is killed outright."""
-    if sys.platform == "linux":
-        options["preexec_fn"] = functools.partial(ctypes.CDLL(None).prctl, PR_SET_PDEATHSIG, signal.SIGKILL)
-    try:
-        process = subprocess.Popen(command, stdin=subprocess.DEVNULL, **options)
-    except OSError as error:
-        raise ToolError(f"cannot start {command[0]}: {error.strerror}") from error
-    with process:
+    with _lifeline() as ends:
         try:
-            yield process
-        finally:
-            process.kill()
+            process = subprocess.Popen(command, stdin=subprocess.DEVNULL, pass_fds=ends, **options)
+        except OSError as error:
+            raise ToolError(f"cannot start {command[0]}: {error.strerror}") from error
+        with process:
+            try:
+                for end in ends:
+                    _kill_when_cut(end, process.pid)
+                yield process
+            finally:
+                process.kill()
+
+
+@contextmanager
+def _lifeline() -> Iterator[list[int]]:
+    """On Linux, a child's end of a pipe whose other end closes with this process.
+
+    The parent-death signal would need a `preexec_fn`, and so a fork, which takes longer than a small compile.
+    """
+    ends = os.pipe() if sys.platform == "linux" else ()
+    try:
+        yield [*ends[:1]]
+    finally:
+        for end in ends:
+            os.close(end)
+
+
+def _kill_when_cut(end: int, child: int) -> None:
+    import fcntl
+
+    fcntl.fcntl(end, fcntl.F_SETOWN, child)
+    fcntl.fcntl(end, fcntl.F_SETSIG, signal.SIGKILL)
+    fcntl.fcntl(end, fcntl.F_SETFL, os.O_ASYNC)
 
 
 def run_tool(command: Command, timeout: float | None = None, **options: Any) -> subprocess.CompletedProcess[str]:

@@ -47,7 +47,11 @@ class Image:
 
 def bench_sources(library: Library, core: Core) -> dict[str, str]:
     """Collect the files of a benchmark image."""
-    return with_driver(library, "bench.c", "port.h", f"port_{core.runner}.c", "port_helpers.c", "bench.ld")
+    return with_driver(library, "bench.c", *_port_names(core), "bench.ld")
+
+
+def _port_names(core: Core) -> list[str]:
+    return ["port.h", f"port_{core.runner}.c", "port_helpers.c"]
 
 
 def build_image(library: Library, core: Core) -> Image:
@@ -58,7 +62,7 @@ def build_image(library: Library, core: Core) -> Image:
         with TemporaryDirectory() as name:
             scratch = Path(name)
             # The port is the same for every library, so the cache nearly always has it.
-            port = {file: text for file, text in files.items() if file.startswith("port")}
+            port = {file: files[file] for file in _port_names(core)}
             own, ported = (compile_objects(each, core.flags) for each in (library.files, port))
             for file, content in (own | ported).items():
                 (scratch / file).write_bytes(content)

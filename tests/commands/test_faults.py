@@ -73,15 +73,15 @@ def stop(process, number, children=()):
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
 def test_a_stop_ends_an_emulator_that_hangs_and_keeps_the_earlier_output(deployed, number):
-    emulator = Path("bin", qemu_runner.PROGRAM).absolute()
+    emulator, hanging = Path("bin", qemu_runner.PROGRAM).absolute(), Path("hanging").absolute()
     emulator.parent.mkdir()
-    emulator.write_text(f"#!{sys.executable}\nimport time\ntime.sleep(600)\n")
+    emulator.write_text(f"#!{sys.executable}\nimport time\nopen({str(hanging)!r}, 'x')\ntime.sleep(600)\n")
     emulator.chmod(0o755)
     before = listing(shutil.copytree(deployed, "stapes-out"))
     process = start(
         "deploy", deployed, "--width", 0.25, "--device", "cortex-m55", "--clock-mhz", 77, PATH=str(emulator.parent)
     )
-    stop(process, number, wait_for(lambda: descendants(process, str(emulator))))
+    stop(process, number, wait_for(lambda: hanging.exists() and descendants(process, str(emulator))))
     assert listing("stapes-out") == before
 
 
