@@ -40,6 +40,8 @@ def mixed_clips(front_end: BaseFrontEnd, speech: Corpus, noise: Corpus, count: i
         (clean, clean + scale_to_snr(noise.crop(rng, length), clean, rng.uniform(*SNR_RANGE_DB)))
         for clean in [speech.crop(rng, length) for _ in range(count)]
     ]
+    if count < 2:
+        return clips
     # Every second clip is made as an example is, with its narrow bands, tones and other voices.
     mixer = ExampleMixer(front_end, speech, noise, None, batch_size=1, seconds=CLIP_SECONDS + 0.1, seed=0)
     for clip in range(1, count, 2):
