@@ -5,6 +5,7 @@ can reshape, slice, scatter and transpose it. Only when an op reads it does it b
 """
 
 import hashlib
+import itertools
 import math
 from collections import Counter
 from collections.abc import Iterator
@@ -107,7 +108,7 @@ class Builder:
         return self._gathered[key]
 
     def source_index(self, places: Any) -> Any:
-        return np.searchsorted(self._starts, places, side="right") - 1
+        return self._starts.searchsorted(places, side="right") - 1
 
     def _owner(self, places: Places) -> np.ndarray:
         return self._owners[self.source_index(places)]
@@ -162,11 +163,12 @@ class Builder:
 
     def _best_split(self, places: Places) -> Split:
         """The fewest parts that need no further split, or else the fewest parts."""
-        is_mixed = np.ptp(self._owner(places)) > 0
+        owners = self._owner(places)
+        is_mixed = np.ptp(owners) > 0
 
         def splits(array: Places, axis: int) -> Iterator[Split]:
             if is_mixed:
-                yield array, axis, _changes(self._owner(array), axis)
+                yield array, axis, _changes(owners.reshape(array.shape), axis)
             else:
                 yield array, axis, np.arange(1, array.shape[axis])
                 yield array, axis, _changes(np.diff(array, axis=axis), axis) + 1
@@ -177,13 +179,19 @@ class Builder:
         plain = [split for axis in range(places.ndim) for split in splits(places, axis) if len(split[2])]
         woven = [split for woven, axis in _weaves(places) for split in splits(woven, axis) if len(split[2])]
         for array, axis, cuts in sorted(plain + woven, key=lambda split: len(split[2])):
-            if all(map(is_simple, np.split(array, cuts, axis))):
+            if all(map(is_simple, _parts(array, cuts, axis))):
                 return array, axis, cuts
         return min(plain, key=lambda split: len(split[2]))
 
 
 def _digest(array: np.ndarray) -> bytes:
     return hashlib.sha256(array.tobytes()).digest()
+
+
+def _parts(array: np.ndarray, cuts: np.ndarray, axis: int) -> Iterator[np.ndarray]:
+    """As `np.split`, but one at a time, since the first usually rules a split out."""
+    for start, stop in itertools.pairwise([0, *cuts.tolist(), None]):
+        yield array[(*[slice(None)] * axis, slice(start, stop))]
 
 
 def _changes(array: np.ndarray, axis: int) -> np.ndarray:

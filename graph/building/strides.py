@@ -40,7 +40,7 @@ def find_view(places: np.ndarray, source_size: int) -> View | None:
         axes.append((length, begin, step, count))
         block = unit
     whole, begins, steps, size = zip(*axes, strict=True)
-    return View(whole, begins, steps, size, tuple(np.argsort(outermost_first).tolist()))
+    return View(whole, begins, steps, size, tuple(map(outermost_first.index, range(len(loops)))))
 
 
 def slice_bounds(node: Node) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -55,9 +55,12 @@ def _loops(places: np.ndarray) -> list[tuple[int, int]] | None:
     """The count and stride of each nested loop that visits `places`, outermost first."""
     loops: list[tuple[int, int]] = []
     while len(places) > 1:
-        steps = np.diff(places)
-        count = int(np.argmax(np.append(steps != steps[0], True))) + 1
-        if len(places) % count or (np.diff(places.reshape(-1, count)) != steps[0]).any():
+        steps = places[1:] - places[:-1]
+        is_jump = steps != steps[0]
+        first = int(is_jump.argmax())
+        count = first + 1 if is_jump[first] else len(places)
+        # Every jump must lie between two runs of the loop.
+        if len(places) % count or np.count_nonzero(is_jump) != np.count_nonzero(is_jump[count - 1 :: count]):
             return None
         loops.insert(0, (count, int(steps[0])))
         places = places[::count]
