@@ -7,12 +7,14 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 import jinja2
+from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 
 from .names import encodable
 from .table import Table
 
 DOTS_PER_INCH = 110
+LAYOUT = "constrained"
 
 
 class Picture(NamedTuple):
@@ -27,13 +29,14 @@ class Picture(NamedTuple):
     @classmethod
     def of(cls, title: str, figure: Figure, caption: str = "", sounds: Sequence[tuple[str, bytes]] = ()) -> Picture:
         buffer = io.BytesIO()
-        figure.savefig(buffer, format="png", dpi=DOTS_PER_INCH, metadata={"Software": None})
+        # `savefig` would draw it twice.
+        FigureCanvasAgg(figure).print_png(buffer, metadata={"Software": None})
         return cls(title, buffer.getvalue(), caption, sounds)
 
 
 def new_figure(height: float) -> Figure:
     """Make a figure as wide as the page, `height` inches high."""
-    return Figure((8.8, height), layout="constrained")
+    return Figure((8.8, height), DOTS_PER_INCH, layout=LAYOUT)
 
 
 def plain(text: str) -> str:

@@ -145,6 +145,8 @@ def _frame_time(report: Report) -> Iterator[Picture]:
         return
     figure, (unit, worsts) = new_figure(3), _time_axis(report)
     timeline, spread = figure.subplots(1, 2, sharey=True, width_ratios=(4, 1))
+    edges = np.linspace(0, 1.01 * max(worsts), 100)
+    spread.update_datalim([(0, 0), (0, edges[-1])])
     for each, worst in zip(report.variants, worsts, strict=True):
         times = np.array(each.instructions_by_frame) * worst / (each.instructions_per_frame or 1)
         (line,) = timeline.plot(times, label=each.name)
@@ -154,7 +156,10 @@ def _frame_time(report: Report) -> Iterator[Picture]:
             timeline.fill_between(
                 range(len(times)), times * (1 - error), times * (1 + error), color=line.get_color(), alpha=0.1
             )
-        spread.hist(times, np.linspace(0, 1.01 * max(worsts), 100), orientation="horizontal", color=line.get_color())
+        counts = np.histogram(times, edges)[0]
+        # Most bins are empty, and each bar is slow to draw.
+        used = np.flatnonzero(counts)
+        spread.barh(edges[used], counts[used], edges[1], align="edge", color=line.get_color())
     for axes in (timeline, spread):
         _draw_budget(axes, report.variants[0], "time", is_vertical=False)
     timeline.set(xlabel="frame", ylabel=unit, ylim=(0, None))
