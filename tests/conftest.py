@@ -1,5 +1,6 @@
 import functools
 import gc
+import logging
 import os
 import shutil
 import sys
@@ -9,11 +10,13 @@ import numpy as np
 import pytest
 import soundfile
 from helpers import require_core
+from remembered import remember_repeated_work
 from stapes import pipeline
 from stapes.audio.files import read_mono
 from stapes.cli.main import main
 from stapes.pipeline.loading.build import built
 from stapes.pipeline.loading.model import BUNDLED_AUDIO
+from stapes.pipeline.report import page
 
 SHARED = Path(__file__).parents[2] / "shared"
 
@@ -26,11 +29,14 @@ def pytest_collection_modifyitems(items):
 
 
 def pytest_collection_finish():
+    remember_repeated_work()
     if "torch" in sys.modules:
         from torch.onnx._internal.exporter._registration import ONNXRegistry
 
         # torch builds the same table of operators for every export, which is most of a small model's time.
         ONNXRegistry.from_torchlib = staticmethod(functools.cache(ONNXRegistry.from_torchlib))
+        # pytest would give a logger that keeps to itself a handler, and torch then writes out every graph for it.
+        logging.getLogger("torch.__trace").propagate = True
     # The collector need not keep searching all that was imported.
     gc.freeze()
     gc.set_threshold(50_000)
@@ -46,6 +52,14 @@ def private_cache(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def empty_working_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(autouse=True)
+def rough_pictures(request, monkeypatch):
+    """Every plot is still drawn, but its slow layout is only worth having where the page is looked at."""
+    if request.path.stem not in ("test_report", "test_compare", "test_probes"):
+        monkeypatch.setattr(page, "LAYOUT", None)
+        monkeypatch.setattr(page, "DOTS_PER_INCH", 30)
 
 
 @pytest.fixture(scope="session")

@@ -12,8 +12,8 @@ from helpers import STRICT, require, require_core, run
 from op_mixes import every_op
 from random_graphs import STEPS, RandomGraph
 from random_wide_graphs import WIDE_STEPS, WideGraph
+from remembered import generate_library
 from stapes import pipeline
-from stapes.codegen.library import generate_library
 from stapes.firmware_harness.building.elf import Program
 from stapes.firmware_harness.building.image import Image, bench_sources, build_image
 from stapes.firmware_harness.building.ports import with_driver

@@ -1,8 +1,8 @@
 """Audio that strains a firmware, and ways to run it."""
 
 import numpy as np
+from remembered import generate_library
 from stapes.audio.files import to_pcm
-from stapes.codegen.library import generate_library
 from stapes.firmware_harness.building.image import build_image
 from stapes.firmware_harness.runners.emulation import emulate
 from stapes.firmware_harness.runners.host import HostFirmware
