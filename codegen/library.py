@@ -12,6 +12,7 @@ from . import InstructionSet
 from .c_text import constant_names, render
 from .front_ends.constants import IntegerFrontEnd
 from .front_ends.kinds import integer_front_end
+from .front_ends.sampler import Sampler
 from .network import Network
 from .plan.residence import SpareRam, choose_for_ram
 
@@ -34,6 +35,8 @@ class Library:
     """The constant arrays that start-up code copies to RAM."""
     build_id: str = ""
     """A hash of the files as they were generated."""
+    sampler: Sampler | None = None
+    """The loop of a model that works in blocks. It has no `front_end`, since its frame is one call of the network."""
 
     @property
     def needs_fpu(self) -> bool:
@@ -55,6 +58,7 @@ def generate_library(
     probes: Probes | None = None,
     name: str = DEFAULT_NAME,
     spare_ram: SpareRam | None = None,
+    sampler: Sampler | None = None,
 ) -> Library:
     """Generate the C library.
 
@@ -80,9 +84,12 @@ def generate_library(
             f"{name}_tables.h": "tables.h",
         }
     files = {file: render(template, **values) for file, template in templates.items()}
+    if sampler is not None:
+        parts = {".h": "sampler.h", ".c": "sampler.c", "_spectrogram.h": "spectrogram.h", "_tables.h": "tables.h"}
+        files |= {name + end: render(part, name=name, front=sampler, in_ram=()) for end, part in parts.items()}
     build_id = hashlib.sha256("".join(files.values()).encode()).hexdigest()[:BUILD_ID_DIGITS]
     files[f"{name}_build.h"] = render("build.h", name=name, build_id=build_id)
-    return Library(files, network, front_end, name, probes, in_ram=in_ram, build_id=build_id)
+    return Library(files, network, front_end, name, probes, in_ram=in_ram, build_id=build_id, sampler=sampler)
 
 
 def _chosen_for_ram(network: Network, front: IntegerFrontEnd | None, spare: SpareRam) -> frozenset[str]:

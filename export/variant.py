@@ -75,7 +75,7 @@ class Variant:
 
     @property
     def frame_loop(self) -> StreamingFrontEnd | None:
-        """The front end, unless it works in blocks, for which the C holds only the network."""
+        """The front end, unless it works in blocks, whose loop is of another kind."""
         return None if self.front_end is None or self.front_end.blocks else cast(StreamingFrontEnd, self.front_end)
 
     def description(self) -> str:

@@ -2,13 +2,13 @@
 
 import functools
 import itertools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
 
-from ..audio.front_ends.blocks import block_noise
-from ..audio.front_ends.sde import Denoiser, Sde
+from ..audio.front_ends.blocks import Block, Walk
 
 Schedule = tuple[float, ...]
 """A width for each step, from the noisiest on."""
@@ -23,24 +23,27 @@ KEPT_PREFIXES = 96
 class Trajectories:
     """Samples the same blocks under many schedules. A schedule starts where its longest known prefix ended."""
 
-    def __init__(
-        self, sde: Sde, networks: Mapping[float, Denoiser], blocks: Sequence[tuple[int, np.ndarray]], seed: int
-    ) -> None:
-        """`blocks` are noisy spectrograms, each with its number in its stream."""
-        self._sde, self._networks, self._blocks, self._seed = sde, networks, blocks, seed
+    def __init__(self) -> None:
+        self._blocks = defaultdict[int, _Prefixes](_Prefixes)
+
+    def walk(self, schedule: Schedule) -> Walk:
+        """It must be given the same blocks in the same order as every other walk."""
+        numbers = itertools.count()
+        return lambda block: self._blocks[next(numbers)].walked(block, schedule)
+
+
+class _Prefixes:
+    """One block's estimates, by the number of steps and the widths so far."""
+
+    def __init__(self) -> None:
         self._after = functools.lru_cache(KEPT_PREFIXES)(self._computed)
 
-    def __call__(self, schedule: Schedule) -> list[np.ndarray]:
+    def walked(self, block: Block, schedule: Schedule) -> np.ndarray:
+        self._block = block
         return self._after(len(schedule), schedule)
 
-    def _computed(self, count: int, prefix: Schedule) -> list[np.ndarray]:
-        if not prefix:
-            return [self._sde.start(noisy, block_noise(self._seed, at, 0)) for at, noisy in self._blocks]
-        network, states = self._networks[prefix[-1]], self._after(count, prefix[:-1])
-        return [
-            self._sde.step(x, noisy, len(prefix) - 1, count, network, block_noise(self._seed, at, len(prefix)))
-            for x, (at, noisy) in zip(states, self._blocks, strict=True)
-        ]
+    def _computed(self, count: int, prefix: Schedule) -> np.ndarray:
+        return self._block.step(self._after(count, prefix[:-1]), len(prefix) - 1) if prefix else self._block.start()
 
 
 class Trial(NamedTuple):

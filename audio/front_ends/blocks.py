@@ -1,7 +1,8 @@
 """The front end of a model that cannot stream: long blocks, each with a spectrogram of its own, faded together."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, ClassVar, Self
+from functools import partial, reduce
+from typing import Any, ClassVar, NamedTuple, Protocol, Self
 
 import numpy as np
 import scipy  # It loads `scipy.fft` on first use, which a run of the firmware alone never comes to.
@@ -9,10 +10,12 @@ from pydantic import Field, model_validator
 
 from .base import BaseFrontEnd
 from .framing import Enhancer, Framing
-from .sde import Array, Denoiser, Sde, complex_noise
+from .noise_source import block_noise
+from .sde import Array, Denoiser, Noise, Sde
 
 COMPRESSED_SCALE = 0.15
 FADE_HOPS = 4
+MOST_STEPS = 200
 
 Transform = Callable[[np.ndarray, int], np.ndarray]
 """From a block's compressed spectrogram and its number in the stream, to the enhanced one."""
@@ -28,12 +31,33 @@ def expanded(spectra: Array) -> Array:
     return spectra * abs(spectra) / COMPRESSED_SCALE**2
 
 
-def block_noise(seed: int, block: int, draw: int) -> np.random.Generator:
-    """Seed the noise of one step in one block.
+class Block(Protocol):
+    """One block under a schedule, in float or in the firmware."""
 
-    Each step has its own, so that two schedules agree for as long as their widths do.
-    """
-    return np.random.default_rng([seed, block, draw])
+    def start(self) -> np.ndarray:
+        """The estimate before the first step."""
+        ...
+
+    def step(self, estimate: np.ndarray, index: int) -> np.ndarray:
+        """The estimate after the step of that index."""
+        ...
+
+
+Walk = Callable[[Block], np.ndarray]
+"""Takes a block through its steps, and gives the last estimate."""
+
+
+class _FloatBlock(NamedTuple):
+    sde: Sde
+    networks: Sequence[Denoiser]
+    noisy: np.ndarray
+    noise: Noise
+
+    def start(self) -> np.ndarray:
+        return self.sde.start(self.noisy, self.noise)
+
+    def step(self, estimate: np.ndarray, index: int) -> np.ndarray:
+        return self.sde.step(estimate, self.noisy, index, len(self.networks), self.networks[index], self.noise)
 
 
 class BlockFrontEnd(BaseFrontEnd):
@@ -74,6 +98,10 @@ class BlockFrontEnd(BaseFrontEnd):
     def has_sampler(self) -> bool:
         return self.sde is not None
 
+    @property
+    def calls_per_step(self) -> int:
+        return 2 if self.sde else 1
+
     def synthesis_window(self) -> np.ndarray:
         """Zero at both ends, where a block's own frames do not add up."""
         fade = FADE_HOPS * self.stft.hop
@@ -101,18 +129,16 @@ class BlockFrontEnd(BaseFrontEnd):
 
         return enhance
 
-    def sampler(self, networks: Sequence[Denoiser], seed: int = 0) -> Transform:
+    def sampler(self, networks: Sequence[Denoiser], seed: int = 0, walk: Walk | None = None) -> Transform:
         """`networks` holds one for each step."""
 
-        def sample(noisy: np.ndarray, block: int) -> np.ndarray:
+        def sample(noisy: np.ndarray, number: int) -> np.ndarray:
+            noise = partial(block_noise, seed, number, noisy.shape)
             if self.sde is None:
-                noise = complex_noise(block_noise(seed, block, 0), noisy.shape)
-                planes = np.stack([part(each) for each in (noisy, noise) for part in (np.real, np.imag)])
+                planes = np.stack([part(each) for each in (noisy, noise(0)) for part in (np.real, np.imag)])
                 real, imaginary = networks[0](planes, 0)
                 return real + 1j * imaginary
-            x = self.sde.start(noisy, block_noise(seed, block, 0))
-            for index, network in enumerate(networks):
-                x = self.sde.step(x, noisy, index, len(networks), network, block_noise(seed, block, index + 1))
-            return x
+            block = _FloatBlock(self.sde, networks, noisy, noise)
+            return walk(block) if walk else reduce(block.step, range(len(networks)), block.start())
 
         return sample

@@ -1,6 +1,7 @@
 """SGMSE+'s diffusion from clean speech towards noisy, and the sampler that walks it back.
 
 Spectra are complex, compressed, and (..., frames, bins). All but the sampler take numpy or torch alike.
+`sde.c.j2` is the sampler's twin.
 """
 
 import math
@@ -13,14 +14,11 @@ from pydantic import BaseModel, ConfigDict, Field
 Array = Any
 Denoiser = Callable[[np.ndarray, float], np.ndarray]
 """From four planes of (frames, bins) and a time, to two."""
+Noise = Callable[[int], np.ndarray]
+"""A block's complex noise, by the number of the draw."""
 
 TYPICAL_ERROR = 0.03
 """Of a good estimate of the clean spectrum."""
-
-
-def complex_noise(rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
-    """Of variance one: a half in each part."""
-    return (rng.standard_normal((*shape, 2), np.float32) * np.float32(0.5**0.5)).view(np.complex64)[..., 0]
 
 
 class Sde(BaseModel):
@@ -39,7 +37,7 @@ class Sde(BaseModel):
     corrector_snr: float = Field(default=0.5, gt=0)
 
     @property
-    def _growth(self) -> float:
+    def growth(self) -> float:
         return math.log(self.most_sigma / self.least_sigma)
 
     def clean_share(self, t: Array) -> Array:
@@ -49,11 +47,11 @@ class Sde(BaseModel):
         return noisy + self.clean_share(t) * (clean - noisy)
 
     def sigma(self, t: Array) -> Array:
-        spread = math.e ** (2 * self._growth * t) - self.clean_share(2 * t)
-        return self.least_sigma * (spread * self._growth / (self.stiffness + self._growth)) ** 0.5
+        spread = math.e ** (2 * self.growth * t) - self.clean_share(2 * t)
+        return self.least_sigma * (spread * self.growth / (self.stiffness + self.growth)) ** 0.5
 
     def diffusion(self, t: Array) -> Array:
-        return self.least_sigma * math.e ** (self._growth * t) * (2 * self._growth) ** 0.5
+        return self.least_sigma * math.e ** (self.growth * t) * (2 * self.growth) ** 0.5
 
     def planes(self, x: Array, noisy: Array, t: Array) -> list[Array]:
         """The network's input."""
@@ -87,11 +85,11 @@ class Sde(BaseModel):
         """The clean spectrum plus Gaussian noise."""
         return noisy + (x - noisy) / self.clean_share(t)
 
-    def start(self, noisy: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        return noisy + self.sigma(1.0) * complex_noise(rng, noisy.shape)
+    def start(self, noisy: np.ndarray, noise: Noise) -> np.ndarray:
+        return noisy + self.sigma(1.0) * noise(0)
 
     def step(
-        self, x: np.ndarray, noisy: np.ndarray, index: int, count: int, network: Denoiser, rng: np.random.Generator
+        self, x: np.ndarray, noisy: np.ndarray, index: int, count: int, network: Denoiser, noise: Noise
     ) -> np.ndarray:
         """The corrector, then the predictor. The last of `count` steps adds no noise."""
         times = [*np.linspace(1, self.last_time, count).tolist(), 0]
@@ -102,6 +100,6 @@ class Sde(BaseModel):
             return self.score(first, second, state, noisy, t)
 
         stride = 2 * (self.corrector_snr * self.sigma(t)) ** 2
-        x = x + stride * score(x) + (2 * stride) ** 0.5 * complex_noise(rng, x.shape)
+        x = x + stride * score(x) + (2 * stride) ** 0.5 * noise(2 * index + 1)
         x = x + gap * (self.diffusion(t) ** 2 * score(x) - self.stiffness * (noisy - x))
-        return x if index == count - 1 else x + self.diffusion(t) * gap**0.5 * complex_noise(rng, x.shape)
+        return x if index == count - 1 else x + self.diffusion(t) * gap**0.5 * noise(2 * index + 2)

@@ -6,8 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ...codegen.front_ends.sampler import Sampler
 from ...codegen.library import Library
 from ..building.ports import render_for
+from ..runners.blocks import HostParts, setting, whole_hop
 from ..runners.board import PROTOCOL
 from ..runners.host import HostFirmware
 from ..targets.cores import Core
@@ -24,14 +26,15 @@ class SelfTest(NamedTuple):
     frames: int
     inputs: np.ndarray
     checksums: np.ndarray
+    block_checksum: int | None
 
 
-def self_test(host: HostFirmware, frames: np.ndarray, is_pcm: bool) -> SelfTest:
+def self_test(host: HostFirmware, frames: np.ndarray, library: Library) -> SelfTest:
     """Make the self-test's input and checksums.
 
     `frames` are typical input. The test goes round a short stretch of them, so that it takes little flash.
     """
-    middle = frames[len(frames) // 2 :].ravel()
+    is_pcm, middle = library.front_end is not None, frames[len(frames) // 2 :].ravel()
     inputs = np.resize(middle, SELF_TEST_SAMPLES).view(np.int8) if is_pcm else frames[0]
     count = SELF_TEST_FRAMES if is_pcm else len(frames)
     outputs = []
@@ -41,7 +44,14 @@ def self_test(host: HostFirmware, frames: np.ndarray, is_pcm: bool) -> SelfTest:
         outputs.append(
             np.vstack([stream.run(first), stream.set_controls(True).run(high), stream.set_controls(False).run(low)])
         )
-    return SelfTest(count, inputs, np.array([zlib.crc32(each.tobytes()) for each in outputs], np.uint32))
+    checksums = np.array([zlib.crc32(each.tobytes()) for each in outputs], np.uint32)
+    return SelfTest(count, inputs, checksums, library.sampler and _block_checksum(host, library.sampler, inputs))
+
+
+def _block_checksum(host: HostFirmware, sampler: Sampler, inputs: np.ndarray) -> int:
+    firmware = HostParts(host)
+    firmware.answer(setting([len(host.frame_bytes) - 1]))
+    return zlib.crc32(firmware.answer(whole_hop(np.resize(inputs, 2 * sampler.description.hop))))
 
 
 def package(library: Library, core: Core, test: SelfTest, identities: Sequence[int]) -> dict[str, str]:

@@ -85,7 +85,7 @@ def _checked(settings: Settings, baseline: Path, progress: Progress, update: boo
     report = measure(model, device, progress)
     remarks = _other_placement(model) if shipped else []
     if shipped and not remarks:
-        charge_shipped(report, shipped, device)
+        charge_shipped(report, shipped, model, device)
     evaluation = score_model(model, pairs, settings, progress) if model.front_end else None
     if evaluation:
         judge_sound(report, evaluation, settings.waive_sound)

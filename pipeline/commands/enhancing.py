@@ -57,17 +57,17 @@ def enhance(
     model = quantized(loaded, progress) if runtime == "firmware" else None
     if model is None:
         loaded.require_floats()
-    # Only the C frame loop has probes, a pace and a 32-bit entry.
-    in_c = model if model and not model.schedule else None
+    # Only firmware that streams has probes and a pace.
+    streaming = model if model and not model.blocks else None
     device = None
     if on_dropouts is not None:
         from ..measure.measuring import ready_device
 
-        if in_c is None or (device := ready_device(settings)).clock_mhz is None:
+        if streaming is None or (device := ready_device(settings)).clock_mhz is None:
             raise InputError(
                 "playing in real time needs the firmware of a model that streams, and a part or a --clock-mhz"
             )
-    tables = _tables(in_c, front_end, probes_csv, side_outputs_csv)
+    tables = _tables(streaming, front_end, probes_csv, side_outputs_csv)
     if tables and on_dropouts is not None:
         raise InputError("--probes-csv and --side-outputs-csv need every frame, so they do not go with --device")
     if taken := [path for path in tables if path.resolve() in map(Path.resolve, (*jobs, *jobs.values()))]:
@@ -82,13 +82,11 @@ def enhance(
             name = noisy.relative_to(source).as_posix() if source.is_dir() else noisy.name
             watchers, buffers = _watchers(logs, name), list[DoubleBuffer]()
             rate = loaded.product_rate or _rate_for(noisy, front_end)
-            if in_c:
+            if model:
                 new_loop = players.firmware_loops(rate, 32 if has_over_16_bits(noisy) else 16, watchers, buffers)
             else:
-                new_loop = (
-                    partial(_watched_loop, players.in_python(rate), watchers) if logs else players.in_python(rate)
-                )
-            enhance_file(noisy, enhanced, new_loop, at_rate(front_end, rate), saturates=in_c is not None)
+                new_loop = partial(_watched_loop, players.in_float(rate), watchers) if logs else players.in_float(rate)
+            enhance_file(noisy, enhanced, new_loop, at_rate(front_end, rate), saturates=model is not None)
             if on_dropouts is not None:
                 on_dropouts(enhanced, sum(each.dropped for each in buffers), sum(each.frames for each in buffers))
     progress("enhance", len(jobs), len(jobs))
@@ -140,13 +138,15 @@ class _Players:
     def __init__(self, model: Loaded, device: Device | None, progress: Progress) -> None:
         self._model, self._device, self._progress = model, device, progress
         self._built, self._paced = cache(self._build), cache(self._measure)
-        self.in_python = cache(self._python_loops)
+        self.in_float = cache(self._float_loops)
 
     def firmware_loops(
         self, rate: int | None, bits: Literal[16, 32], watchers: Iterator[Watcher | None], buffers: list[DoubleBuffer]
     ) -> Callable[[], FrameLoop]:
         """Each loop that a device paces adds its buffer to `buffers`."""
         model, paced = self._built(rate, bits), self._paced(rate)
+        if model.blocks:
+            return next(iter(firmware_systems(model).values()))()
 
         def new_loop() -> FrameLoop:
             if paced is None:
@@ -157,9 +157,7 @@ class _Players:
 
         return new_loop
 
-    def _python_loops(self, rate: int | None) -> Callable[..., FrameLoop]:
-        if isinstance(self._model, Quantized):
-            return next(iter(firmware_systems(self._built(rate, 16)).values()))()
+    def _float_loops(self, rate: int | None) -> Callable[..., FrameLoop]:
         return next(iter(float_systems(replace(self._model, product_rate=rate)).values()))()
 
     def _build(self, rate: int | None, bits: Literal[16, 32]) -> Model:

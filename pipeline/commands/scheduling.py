@@ -1,15 +1,17 @@
 """`stapes schedule`: which width each step of a diffusion sampler needs, and how many steps."""
 
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Literal
 
 import numpy as np
 from pydantic import BaseModel
 
-from ...audio.front_ends.blocks import BlockFrontEnd, Transform
-from ...audio.front_ends.framing import FloatFrameLoop
+from ...audio.files import fitting_gain
+from ...audio.front_ends.blocks import MOST_STEPS, BlockFrontEnd
 from ...audio.metrics import metric_names, si_sdr, wideband_pesq
-from ...audio.streaming import enhance_samples
+from ...audio.streaming import FrameLoop, enhance_samples
 from ...core.errors import InputError
 from ...core.progress import Progress, silent
 from ...graph.macs import graph_macs
@@ -17,8 +19,8 @@ from ...training.schedules import Schedule, Search, Trajectories, Trial
 from ..loading.build import build
 from ..loading.load import load
 from ..loading.quantize import quantized
-from ..loading.sampling import DEFAULT_STEPS, MOST_STEPS, SCHEDULE_FILE, StoredSchedule, denoisers, schedule_text
-from ..loading.systems import files_by_width
+from ..loading.sampling import DEFAULT_STEPS, SCHEDULE_FILE, StoredSchedule, schedule_text
+from ..loading.systems import firmware_blocks, float_blocks
 from ..measure.scoring import scoring_pairs
 from ..report.table import Table
 from ..settings import Settings
@@ -74,34 +76,26 @@ class ScheduleReport(BaseModel):
 
 
 class _Listener:
-    """Cuts validation audio into blocks, and scores what a schedule makes of them."""
+    """Holds the validation audio, and scores what a frame loop makes of it."""
 
     def __init__(self, front_end: BlockFrontEnd, settings: Settings) -> None:
         self._front_end, self._pairs, self.seconds = front_end, list[tuple[np.ndarray, np.ndarray]](), 0.0
-        self.blocks: list[tuple[int, np.ndarray]] = []
         pairs, rate = scoring_pairs(settings), front_end.sample_rate
         for at in np.random.default_rng(0).permutation(len(pairs)):
             if (left := round((MOST_SECONDS - self.seconds) * rate)) < rate:
                 break
             clean, noisy = (each[:left] for each in pairs[at].read(rate))
             if clean.any():
-                self._pairs.append((clean, noisy))
+                gain = np.float32(fitting_gain(float(np.abs(noisy).max())))
+                self._pairs.append((clean * gain, noisy * gain))
                 self.seconds += len(clean) / rate
-        self._enhanced(lambda noisy, number: self.blocks.append((number, noisy)) or noisy)
 
-    def _enhanced(self, transform: Transform) -> list[np.ndarray]:
-        front_end = self._front_end
-        return [
-            enhance_samples(noisy, FloatFrameLoop(front_end, front_end.through(transform)), front_end)
-            for _, noisy in self._pairs
-        ]
-
-    def scores(self, sampled: list[np.ndarray]) -> dict[str, float]:
-        """`sampled` holds a spectrogram for each of `blocks`."""
-        remaining, rate = iter(sampled), self._front_end.sample_rate
+    def scores(self, new_loop: Callable[[], FrameLoop] | None) -> dict[str, float]:
+        """With no loop, those of the unprocessed audio."""
+        rate = self._front_end.sample_rate
         heard = [
-            (clean, each)
-            for (clean, _), each in zip(self._pairs, self._enhanced(lambda *_: next(remaining)), strict=True)
+            (clean, enhance_samples(noisy, new_loop(), self._front_end) if new_loop else noisy)
+            for clean, noisy in self._pairs
         ]
         figures = {"si_sdr": [si_sdr(*each) for each in heard]}
         figures |= {"pesq": [wideband_pesq(*each, rate) for each in heard]} if "pesq" in metric_names() else {}
@@ -132,15 +126,14 @@ def schedule(
         raise InputError(f"{model.name} has no sampler, so it has no schedule; try slimdiffuse")
     firmware = build(quantized(model, progress)) if runtime == "firmware" else None
     widths = firmware.quantized if firmware else model.require_floats()
-    files, listener = files_by_width(widths), _Listener(front_end, settings)
-    networks = denoisers(files, firmware.host if firmware else None, list(files))
-    sample = Trajectories(front_end.sde, networks, listener.blocks, model.settings.seed)
-    scores: dict[Schedule, dict[str, float]] = {(): listener.scores([noisy for _, noisy in listener.blocks])}
+    listener, trajectories = _Listener(front_end, settings), Trajectories()
+    loops = (firmware_blocks(firmware, front_end) if firmware else float_blocks(model, front_end))()
+    scores: dict[Schedule, dict[str, float]] = {(): listener.scores(None)}
     metric = "pesq" if "pesq" in scores[()] else "si_sdr"
 
     def quality(tried: Schedule) -> float:
         progress("try schedules", len(scores), len(scores) + 1)
-        scores[tried] = listener.scores(sample(tried))
+        scores[tried] = listener.scores(partial(loops, tried, trajectories.walk(tried)))
         return scores[tried][metric]
 
     search = Search({each.variant.width: graph_macs(each.variant.graph) for each in widths}, quality)

@@ -221,4 +221,4 @@ def _compiled_files(model: Model, library: Library, core: Core) -> Files:
 def firmware_files(model: Model, library: Library, core: Core) -> dict[str, str]:
     """Give the library's files, with its build files, self-test and examples."""
     frames = to_pcm(demo_frames(library.front_end)) if library.front_end else stimulus(model, 0)
-    return package(library, core, self_test(model.host, frames, library.front_end is not None), model.identities)
+    return package(library, core, self_test(model.host, frames, library), model.identities)

@@ -54,7 +54,7 @@ def _shares(trial: Trial, report: Report, device: Device) -> dict[str, float]:
     widest = report.variants[0]
     shares = {"time": trial.cycles / most_cycles(device.model_copy(update={"power_mw": None}), widest)}
     if device.power_mw and widest.hop_ms:
-        cycles = trial.cycles * (widest.calls_per_block or 1) * (1 + device.processor.cycle_error)
+        cycles = trial.cycles * (1 + device.processor.cycle_error)
         shares["power"] = (estimated_mw(device, cycles, widest.hop_ms) or 0) / device.power_mw
     for name, used, allowed in (
         ("flash", trial.flash_bytes, device.allowed_flash),

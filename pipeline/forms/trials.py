@@ -38,10 +38,10 @@ def with_settings[Stage: Loaded](model: Stage, **changes: object) -> Stage:
 
 
 def most_cycles(device: Device, widest: VariantReport) -> float:
-    """Give the estimated cycles that one call may take, in time and in power."""
+    """Give the estimated cycles that one hop may take, in time and in power."""
     if widest.hop_ms is None:
         return math.inf
-    return max(1, allowed_cycles(device, widest.hop_ms) / (widest.calls_per_block or 1))
+    return max(1, allowed_cycles(device, widest.hop_ms))
 
 
 class Trials:
@@ -135,7 +135,7 @@ class Trials:
         widest, image = report.variants[0], report.image
         trial = Trial(
             means=means,
-            cycles=widest.cycles_per_frame or 0,
+            cycles=(report.sampling.cycles if report.sampling else widest.cycles_per_frame) or 0,
             flash_bytes=image.flash_bytes or 0,
             ram_bytes=next((int(each.used) for each in image.limits if each.name == "ram"), image.ram_bytes),
             placed_bytes=widest.memory_map.ram.get("weights and tables", 0) if widest.memory_map else 0,

@@ -14,7 +14,9 @@ from .quantize import quantized
 def build(model: Quantized, pcm_bits: Literal[16, 32] = 16, progress: Progress = silent) -> Model:
     """Compile it, to be called through the entry for samples of `pcm_bits`."""
     progress("compile", 0, 1)
-    library = replace(model.library(host_instruction_set()), pcm_bits=pcm_bits)
+    # Each stream on this machine sets its own schedule, so one build serves them all.
+    unscheduled = replace(model, schedule=(model.quantized[0].variant.width,))
+    library = replace(unscheduled.library(host_instruction_set()), pcm_bits=pcm_bits)
     earlier = {each.name: getattr(model, each.name) for each in fields(Quantized)}
     host = HostFirmware(library)
     progress("compile", 1, 1)

@@ -13,12 +13,13 @@ from ...audio.front_ends.kinds import AnyFrontEnd, FirmwareFrontEnd
 from ...audio.front_ends.rates import AtRate, at_rate
 from ...audio.streaming import FrameLoop
 from ...codegen import InstructionSet
+from ...codegen.front_ends.sampler import Sampler
 from ...codegen.library import DEFAULT_NAME, Library, generate_library
 from ...codegen.plan.residence import SpareRam
 from ...core.errors import InputError
 from ...export.factory import Factory
 from ...export.tflite.reader import read_tflite_file
-from ...export.variant import Variant
+from ...export.variant import Variant, width_name
 from ...firmware_harness.runners.host import HostFirmware
 from ...firmware_harness.targets.devices import Device
 from ...graph.gating.probes import Probes
@@ -113,7 +114,7 @@ class Quantized(Loaded):
 
     @property
     def frame_loop(self) -> FirmwareFrontEnd | None:
-        """The front end of the C, at the product's rate. None where the C holds only the network."""
+        """The front end of the C, at the product's rate. None for a network alone, or one that works in blocks."""
         own = self.quantized[0].variant.frame_loop
         return own and at_rate(own, self.product_rate)
 
@@ -139,8 +140,10 @@ class Quantized(Loaded):
     ) -> Library:
         """Generate the C for these widths, or for all the chosen ones."""
         graphs = {each.variant.name: each.variant.graph for each in widths or self.quantized}
-        front_end = self.frame_loop
-        return generate_library(graphs, front_end, instruction_set, self.probes, name, spare)
+        # A build without some of the widths is only there to be measured.
+        steps = [each if each in graphs else next(iter(graphs)) for each in map(width_name, self.schedule)]
+        sampler = self.blocks and Sampler(self.blocks, steps, next(iter(graphs.values())))
+        return generate_library(graphs, self.frame_loop, instruction_set, self.probes, name, spare, sampler)
 
     def library_for(self, device: Device, widths: Sequence[Stored] = (), name: str = DEFAULT_NAME) -> Library:
         """As `library`, for the device's core, and with constants in its RAM if any may go there."""

@@ -50,7 +50,7 @@ def chosen_product_rate(given: int | None, source: Source, front_end: BaseFrontE
         raise InputError(f"{source} carries no front end, so its C takes no audio; leave out --product-rate")
     if front_end.blocks and rate != front_end.sample_rate:
         raise InputError(
-            "the C of a model that works in blocks holds only its network, so it takes no --product-rate; "
+            "the C of a model that works in blocks runs at the model's own rate, so it takes no --product-rate; "
             "enhance keeps a file's treble without one"
         )
     return at_rate(front_end, rate).sample_rate

@@ -2,27 +2,26 @@
 
 import itertools
 import re
-from collections.abc import Callable, Mapping, Sequence
-from functools import partial
+from collections.abc import Mapping, Sequence
+from functools import cache
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Protocol
 
-import numpy as np
 from pydantic import BaseModel, ConfigDict, Field
 
-from ...audio.front_ends.blocks import BlockFrontEnd
+from ...audio.front_ends.blocks import MOST_STEPS, BlockFrontEnd, Walk
 from ...audio.front_ends.framing import FloatFrameLoop
-from ...audio.front_ends.sde import Denoiser
 from ...audio.streaming import FrameLoop
 from ...core.errors import InputError
 from ...core.formats import parse_json, read_text
-from ...export.denoiser import feed_of, in_onnx_runtime
+from ...export.denoiser import in_onnx_runtime
 from ...export.tflite.reader import read_tflite_file
 from ...export.variant import width_name
+from ...firmware_harness.runners.blocks import HostBlocks
 from ...firmware_harness.runners.host import HostFirmware
 
 SCHEDULE_FILE = "schedule.json"
-DEFAULT_STEPS, MOST_STEPS = 30, 200
+DEFAULT_STEPS = 30
 
 
 class StoredSchedule(BaseModel):
@@ -54,37 +53,25 @@ def schedule_text(schedule: Sequence[float]) -> str:
     return ", ".join(f"{len(list(run))} x {width_name(width)}" for width, run in itertools.groupby(schedule))
 
 
-def denoisers(
-    files: Mapping[float, Path], firmware: HostFirmware | None, wanted: Sequence[float]
-) -> dict[float, Denoiser]:
-    """Load the network of each width.
+class BlockLoops(Protocol):
+    """Starts a frame loop that follows a schedule."""
 
-    `files` are the widths that `firmware` holds, in order. With no firmware they are float, and run as ONNX.
-    """
-
-    def denoiser(width: float) -> Denoiser:
-        variant = read_tflite_file(files[width])
-        if firmware is None:
-            return in_onnx_runtime(variant)
-        graph, stream = variant.graph, firmware.stream(list(files).index(width))
-
-        def call(planes: np.ndarray, t: float) -> np.ndarray:
-            inputs = np.concatenate([each.ravel() for each in feed_of(graph, planes, t).values()])
-            return stream.run(inputs).view(np.float32).reshape(graph.outputs[0].shape)[0]
-
-        return call
-
-    return {width: denoiser(width) for width in set(wanted)}
+    def __call__(self, schedule: Sequence[float], walk: Walk | None = None) -> FrameLoop: ...
 
 
-def block_loops(
-    front_end: BlockFrontEnd,
-    files: Mapping[float, Path],
-    firmware: HostFirmware | None,
-    schedule: Sequence[float],
-    seed: int,
-) -> Callable[[], FrameLoop]:
-    """Give a maker of fresh frame loops that follow a schedule."""
-    networks = denoisers(files, firmware, schedule)
-    new_enhancer = partial(front_end.through, front_end.sampler([networks[width] for width in schedule], seed))
-    return lambda: FloatFrameLoop(front_end, new_enhancer())
+def float_block_loops(front_end: BlockFrontEnd, files: Mapping[float, Path], seed: int) -> BlockLoops:
+    """Run the float networks as ONNX. Each is loaded when a schedule first needs it."""
+    network = cache(lambda width: in_onnx_runtime(read_tflite_file(files[width])))
+
+    def start(schedule: Sequence[float], walk: Walk | None = None) -> FrameLoop:
+        sampler = front_end.sampler(list(map(network, schedule)), seed, walk)
+        return FloatFrameLoop(front_end, front_end.through(sampler))
+
+    return start
+
+
+def firmware_block_loops(
+    front_end: BlockFrontEnd, firmware: HostFirmware, widths: list[float], seed: int
+) -> BlockLoops:
+    """`widths` are those that the firmware holds, in order."""
+    return lambda schedule, walk=None: HostBlocks(firmware, front_end, list(map(widths.index, schedule)), seed, walk)

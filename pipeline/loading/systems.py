@@ -2,16 +2,15 @@
 
 from collections.abc import Callable
 from functools import partial
-from pathlib import Path
 
 from ...audio.front_ends.blocks import BlockFrontEnd
 from ...audio.streaming import FrameLoop
 from ...export.variant import width_name
 from ...firmware_harness.runners.host import HostFirmware
 from .build import build
-from .model import Loaded, Model, Stored, float_loops
+from .model import Loaded, Model, float_loops
 from .product import loops_at_rate
-from .sampling import block_loops
+from .sampling import BlockLoops, firmware_block_loops, float_block_loops
 
 Loops = Callable[[], Callable[[], FrameLoop]]
 """It can be sent to the worker that will call it. It returns a maker of fresh frame loops."""
@@ -28,27 +27,34 @@ def _at_rate(model: Loaded, loops: Loops) -> Loops:
 def float_systems(model: Loaded) -> dict[str, Loops]:
     """List the ways to enhance in float. By name. Empty for a model that came quantized alone."""
     if model.floats and model.blocks:
-        return _in_blocks(model, model.blocks, model.floats, None)
+        return _in_blocks(model, float_blocks(model, model.blocks))
     return {each.variant.name: _at_rate(model, partial(float_loops, each.path.absolute())) for each in model.floats}
 
 
 def firmware_systems(model: Model, is_fine: bool = False) -> dict[str, Loops]:
     """List the ways to enhance in the firmware. `is_fine` is for audio of over 16 bits."""
+    model = build(model, 32) if is_fine else model
     if model.blocks:
-        return _in_blocks(model, model.blocks, model.quantized, model.host)
-    firmware = (build(model, 32) if is_fine else model).host
-    return {each.variant.name: partial(_streams, firmware, index) for index, each in enumerate(model.quantized)}
+        return _in_blocks(model, firmware_blocks(model, model.blocks))
+    return {each.variant.name: partial(_streams, model.host, index) for index, each in enumerate(model.quantized)}
 
 
-def files_by_width(widths: list[Stored]) -> dict[float, Path]:
-    """Give each width's file, by a path that holds in any working folder."""
-    return {each.variant.width: each.path.absolute() for each in widths}
+def float_blocks(model: Loaded, front_end: BlockFrontEnd) -> Callable[[], BlockLoops]:
+    """Give what opens a model's float loops, under any schedule. It can be sent to a worker."""
+    files = {each.variant.width: each.path.absolute() for each in model.require_floats()}
+    return partial(float_block_loops, front_end, files, model.settings.seed)
 
 
-def _in_blocks(
-    model: Loaded, front_end: BlockFrontEnd, widths: list[Stored], firmware: HostFirmware | None
-) -> dict[str, Loops]:
-    schedule = model.schedule
-    name = "schedule" if front_end.sde else width_name(schedule[0])
-    loops = partial(block_loops, front_end, files_by_width(widths), firmware, schedule, model.settings.seed)
-    return {name: _at_rate(model, loops)}
+def firmware_blocks(model: Model, front_end: BlockFrontEnd) -> Callable[[], BlockLoops]:
+    """As `float_blocks`, for the firmware."""
+    widths = [each.variant.width for each in model.quantized]
+    return partial(firmware_block_loops, front_end, model.host, widths, model.settings.seed)
+
+
+def _scheduled(loops: Callable[[], BlockLoops], schedule: tuple[float, ...]) -> Callable[[], FrameLoop]:
+    return partial(loops(), schedule)
+
+
+def _in_blocks(model: Loaded, loops: Callable[[], BlockLoops]) -> dict[str, Loops]:
+    name = "schedule" if model.require_front_end().has_sampler else width_name(model.schedule[0])
+    return {name: _at_rate(model, partial(_scheduled, loops, model.schedule))}

@@ -15,6 +15,7 @@ from ...firmware_harness.building.image import Image, build_image
 from ...firmware_harness.building.toolchain import compiler_version
 from ...firmware_harness.cycles.profiling import profile_frame
 from ...firmware_harness.cycles.share import Share
+from ...firmware_harness.runners.blocks import emulate_parts
 from ...firmware_harness.runners.emulation import Emulation, emulate
 from ...firmware_harness.runners.qemu_runner import require_qemu
 from ...firmware_harness.runners.real_time import DoubleBuffer
@@ -33,7 +34,7 @@ from ..loading.model import Model, Stored
 from ..loading.placing import spare_ram
 from ..report.results import CycleBasis, ImageReport, MemoryMap, Report, VariantReport
 from ..settings import Settings
-from .block_costs import total_blocks
+from .block_costs import host_replies, loop_costs, one_step, total_blocks
 from .stimulus import count_gates, measured_latency_ms, profiling_audio, stimulus
 
 WORST_CASE_FRAMES = 12
@@ -58,7 +59,7 @@ def measure(model: Model, device: Device, progress: Progress) -> Report:
     report.sample_rate = model.front_end and model.product_front_end().sample_rate
     report.wiring = model.quantized[0].variant.wiring
     if model.blocks:
-        total_blocks(report, model.blocks, model.schedule, device)
+        total_blocks(report, model, device)
     return report
 
 
@@ -94,6 +95,7 @@ def _measured(bench: _Bench, progress: Progress) -> Report:
         power=device.power,
         image=bench.whole(),
         variants=variants,
+        block_loop=bench.block_loop(),
     )
 
 
@@ -107,6 +109,9 @@ class _Bench(ABC):
     @abstractmethod
     def whole(self) -> ImageReport:
         """After every width has run, so that the deepest stack is known."""
+
+    def block_loop(self) -> list[Share]:
+        return []
 
     def variant(self, index: int) -> VariantReport:
         variant, inputs = self.model.quantized[index].variant, stimulus(self.model, index)
@@ -177,6 +182,13 @@ class _OnCore(_Bench):
         limits = self._memory_limits(self._image, self._most_ram)
         return ImageReport(ram_bytes=self._most_ram, flash_bytes=self._image.flash_bytes, limits=limits)
 
+    def block_loop(self) -> list[Share]:
+        if not self.model.blocks:
+            return []
+        replies, instructions = emulate_parts(self._image, requests := one_step(self.model))
+        check_against_host(np.array(replies[1:]), np.array(host_replies(self.model, requests)), self._image.core)
+        return loop_costs(self._image, requests, instructions, self.device)
+
     def _costs(self, index: int, inputs: np.ndarray) -> dict[str, Any]:
         core, runs = self.device.processor, checked_runs(self.model, self._image, index, inputs)
         self._most_ram = max(self._most_ram, *(run.ram_bytes for run in runs))
@@ -237,7 +249,8 @@ def can_trace(model: Model, index: int) -> bool:
 def _memory_map(image: Image, run: Emulation, may_copy: bool) -> MemoryMap:
     network = image.library.network
     ram = {"network state": network.state_bytes, "network scratch": network.scratch_bytes}
-    ram["front end and I/O" if image.library.front_end else "other"] = run.memory_bytes - sum(ram.values())
+    has_loop = image.library.front_end or image.library.sampler
+    ram["front end and I/O" if has_loop else "other"] = run.memory_bytes - sum(ram.values())
     ram |= {"weights and tables": run.copied_bytes} if may_copy else {}
     flash = {"weights and tables": image.constant_bytes, "code": image.code_bytes}
     return MemoryMap(ram=ram | {"stack": run.stack_bytes}, flash=flash)

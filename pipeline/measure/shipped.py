@@ -15,6 +15,7 @@ from ...firmware_harness.building.image import Image, build_image
 from ...firmware_harness.building.toolchain import compiler_version
 from ...firmware_harness.cycles.profiling import frame_cycles
 from ...firmware_harness.package.prebuilt import ARCHIVE_SUFFIX
+from ...firmware_harness.runners.blocks import HostParts, Request, emulate_parts, packed, whole_hop
 from ...firmware_harness.runners.emulation import emulate
 from ...firmware_harness.runners.host import HostFirmware, host_instruction_set
 from ...firmware_harness.targets.budget import memory_limits
@@ -24,7 +25,9 @@ from ..commands.stages import firmware_files
 from ..loading.model import Model
 from ..loading.placing import spare_ram
 from ..loading.product import require_own_rate
+from ..loading.sampling import SCHEDULE_FILE, read_schedule
 from ..report.results import ImageReport, Report
+from .block_costs import STAGES, host_replies, one_step, total_blocks
 from .measuring import WORST_CASE_FRAMES, can_trace, judge_time
 from .stimulus import stimulus
 
@@ -41,6 +44,8 @@ class Costs(BaseModel):
     constant_bytes: int
     cycles: dict[str, int] = {}
     """Only where constants lie in RAM, since instructions do not show which."""
+    loop_instructions: int = 0
+    """Outside the network, in a block of one step."""
 
 
 class Shipped(BaseModel):
@@ -62,6 +67,8 @@ def run_shipped(model: Model, device: Device) -> Shipped | None:
     if not manifest or not listed:
         return None
     require_own_rate(folder, model.front_end, model.product_rate)
+    if model.blocks:
+        model = replace(model, schedule=read_schedule(folder, [each.variant.width for each in model.quantized]))
     texts = [name for name in listed if not name.endswith(ARCHIVE_SUFFIX)]
     if missing := [name for name in texts if not (folder / name).is_file()]:
         return Shipped(faults=[f"{folder} has lost {some_of(missing)}"])
@@ -77,14 +84,14 @@ def run_shipped(model: Model, device: Device) -> Shipped | None:
     key = [source_digest("audio", "graph", "export", "codegen", "firmware_harness", "pipeline"), compiler_version()]
     key += [
         device.model_dump_json(),
-        repr((files, model.probes, model.weights_in_ram)),
+        repr((files, model.probes, model.weights_in_ram, model.schedule)),
         *(each.path.read_bytes() for each in model.quantized),
     ]
     key.append(stimulus(model, 0).tobytes())
     return Shipped.model_validate_json((cached_folder("shipped", key, fill) / "shipped.json").read_bytes())
 
 
-def charge_shipped(report: Report, shipped: Shipped, device: Device) -> None:
+def charge_shipped(report: Report, shipped: Shipped, model: Model, device: Device) -> None:
     """Charge the costs of the folder's own C.
 
     In place: the report of the generated C becomes that of the folder's.
@@ -110,6 +117,11 @@ def charge_shipped(report: Report, shipped: Shipped, device: Device) -> None:
         others = [limit for limit in each.limits if limit.name not in ("ram", "flash")]
         each.limits = memory_limits(device, each.ram_bytes, code_bytes, each.flash_bytes - code_bytes) + others
         judge_time(each, device)
+    if model.blocks:
+        growth = own.loop_instructions / generated.loop_instructions or 1
+        for each in report.block_loop:
+            each.instructions, each.cycles = round(growth * each.instructions), round(growth * each.cycles)
+        total_blocks(report, model, device)
 
 
 def _examined(model: Model, device: Device, files: Mapping[str, str]) -> Shipped:
@@ -121,19 +133,21 @@ def _examined(model: Model, device: Device, files: Mapping[str, str]) -> Shipped
     if cut := [path for path, text in files.items() if path in whole and _is_cut(text, whole[path])]:
         return Shipped(faults=[f"{FIRMWARE}{path} is cut short" for path in cut])
     sources = {path: text for path, text in files.items() if PurePosixPath(path).match("*.[ch]") and "/" not in path}
-    own = replace(generated, files=sources)
+    # An earlier release's C for blocks is the network alone.
+    own = replace(generated, files=sources, sampler=generated.sampler if f"{generated.name}.h" in sources else None)
     try:
         if core.runner == "host":
             firmware = HostFirmware(own)
             outputs = [firmware.stream(index).run(_inputs(model, index)) for index in range(len(model.quantized))]
-            return Shipped(faults=list(_differences(model, outputs)))
+            replies = list(map(HostParts(firmware).answer, _block_requests(model))) if own.sampler else []
+            return Shipped(faults=list(_differences(model, outputs, replies)))
         image = build_image(own, core)
-        for function in _declared_functions(generated):
+        for function in _declared_functions(generated, sources):
             image.program.function(function)
-        costs, outputs = _run(model, image)
+        costs, *results = _run(model, image)
     except (ToolError, InputError) as error:
         return Shipped(faults=[f"the C in {FIRMWARE} does not build and run: {error}"])
-    if faults := list(_differences(model, outputs)):
+    if faults := list(_differences(model, *results)):
         return Shipped(faults=faults)
     if own.files == generated.files:
         return Shipped(costs=costs, generated_costs=costs)
@@ -156,8 +170,10 @@ def _is_cut(text: str, whole: str) -> bool:
     return whole.startswith(text.rstrip()) and text.rstrip() != whole.rstrip()
 
 
-def _declared_functions(library: Library) -> list[str]:
-    headers = (library.files.get(f"{library.name}{part}.h", "") for part in ("", "_network"))
+def _declared_functions(library: Library, sources: Mapping[str, str]) -> list[str]:
+    headers = (
+        library.files.get(name, "") for name in sources.keys() & {f"{library.name}.h", f"{library.name}_network.h"}
+    )
     return re.findall(rf"\b({library.name}_\w+)\(.*\);", "".join(headers))
 
 
@@ -170,7 +186,13 @@ def _inputs(model: Model, index: int) -> np.ndarray:
     return np.vstack([usual, *others])
 
 
-def _run(model: Model, image: Image) -> tuple[Costs, list[np.ndarray]]:
+def _block_requests(model: Model) -> list[Request]:
+    """A block in parts, and then another in one call."""
+    requests = one_step(model)
+    return [*requests, whole_hop(np.frombuffer(requests[1].given, np.int16))]
+
+
+def _run(model: Model, image: Image) -> tuple[Costs, list[np.ndarray], list[bytes]]:
     outputs, instructions, ram_bytes = [], {}, 0
     for index, stored in enumerate(model.quantized):
         inputs = _inputs(model, index)
@@ -181,10 +203,20 @@ def _run(model: Model, image: Image) -> tuple[Costs, list[np.ndarray]]:
     costs = Costs(
         instructions=instructions, ram_bytes=ram_bytes, code_bytes=image.code_bytes, constant_bytes=image.constant_bytes
     )
-    return costs, outputs
+    if image.library.sampler is None:
+        return costs, outputs, []
+    replies, counts = emulate_parts(image, requests := _block_requests(model))
+    in_loop = {stage.part for stage in STAGES}
+    costs.loop_instructions = sum(count for count, each in zip(counts, requests, strict=True) if each.part in in_loop)
+    return costs, outputs, replies
 
 
-def _differences(model: Model, outputs: list[np.ndarray]) -> Iterator[str]:
+def _differences(model: Model, outputs: list[np.ndarray], replies: list[bytes]) -> Iterator[str]:
+    widths = [each.variant.width for each in model.quantized]
+    if replies and replies[0] != packed(list(map(widths.index, model.schedule))):
+        yield f"the C in {FIRMWARE} follows another schedule than {SCHEDULE_FILE}; compile the folder again"
+    if replies and replies[1:] != host_replies(model, _block_requests(model)):
+        yield f"the C in {FIRMWARE} enhances a block to other output than Stapes does"
     for index, (stored, actual) in enumerate(zip(model.quantized, outputs, strict=True)):
         if not np.array_equal(actual, model.host.stream(index).run(_inputs(model, index))):
             yield f"at {stored.variant.name}, the C in {FIRMWARE} gives other output than tflite/{stored.path.name}"

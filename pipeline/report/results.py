@@ -169,7 +169,7 @@ class CycleBasis(BaseModel):
 
 
 class Sampling(BaseModel):
-    """One block of a model that cannot stream, under its schedule. The sampler's sums and FFTs are left out."""
+    """One block of a model that cannot stream, under its schedule, from PCM to PCM. MACs are the network's."""
 
     schedule: tuple[float, ...]
     calls: int
@@ -177,6 +177,9 @@ class Sampling(BaseModel):
     macs: int
     instructions: int | None
     cycles: int | None
+    loop_instructions: int | None = None
+    """Those of them that are outside the network: the sampler, its noise and the FFTs."""
+    loop_cycles: int | None = None
     estimated_ms: float | None
     estimated_mw: float | None = None
     shortfall: float | None
@@ -215,6 +218,8 @@ class Report(BaseModel):
     variants: list[VariantReport]
     wiring: tuple[Wiring, ...] = ()
     sampling: Sampling | None = None
+    block_loop: list[Share] = Field(default=[], exclude_if=operator.not_)
+    """For a model that works in blocks, one run of each stage outside the network."""
     evaluation: Evaluation | None = None
     fitting: Fitting | None = Field(default=None, exclude_if=operator.not_)
 
@@ -251,11 +256,18 @@ class Report(BaseModel):
             )
             return [verdict, *self.sound_lines()]
         is_sound_alone = any(overall(each.limits) == "fits" for each in self.variants)
-        lines = [
-            f"No width {'both sounds right and ' if is_sound_alone else ''}fits {self.device}."
-            if self._has_no_width
-            else f"The widest width that fits {self.device} is {self.widest_that_fits}."
-        ]
+        judged = {each.name: each for each in self.variants}
+        if self.sampling and self.sampling.calls > 1:
+            # A sampler's widths share one verdict.
+            judged = {"A block": self.variants[0]}
+            outcome = "fits" if is_sound_alone else "does not fit"
+            lines = [
+                f"The schedule {outcome} {self.device}{', but sounds wrong' * (is_sound_alone and self._has_no_width)}."
+            ]
+        elif self._has_no_width:
+            lines = [f"No width {'both sounds right and ' if is_sound_alone else ''}fits {self.device}."]
+        else:
+            lines = [f"The widest width that fits {self.device} is {self.widest_that_fits}."]
         lines += self.sound_lines()
         if self.sampling and (shortfall := self.sampling.shortfall):
             outcome = (
@@ -267,7 +279,7 @@ class Report(BaseModel):
         if self.variants[0].algorithmic_latency_ms is None:
             lines.append("Only memory is judged: without a front end there is no deadline.")
         lines += [
-            f"{each.name}: {limit}." for each in self.variants for limit in each.limits if limit.verdict != "fits"
+            f"{name}: {limit}." for name, each in judged.items() for limit in each.limits if limit.verdict != "fits"
         ]
         lines += [
             f"{each.name}: {each.dropped_frames} of {each.frames} frames would be late, and drop out."

@@ -107,14 +107,18 @@ def sampling_table(sampling: Sampling) -> Table:
     """Tabulate what a block costs a model that cannot stream."""
     rows = [
         ["calls", _number(sampling.calls)],
-        ["MACs", _number(sampling.macs)],
+        ["the network's MACs", _number(sampling.macs)],
         ["instructions", _number(sampling.instructions)],
+        ["of them, outside the network", _number(sampling.loop_instructions)],
         ["cycles (estimate)", _number(sampling.cycles)],
+        ["of them, outside the network", _number(sampling.loop_cycles)],
         ["ms (estimate)", _number(sampling.estimated_ms)],
         *([["mW (estimate)", _number(sampling.estimated_mw, 2)]] if sampling.estimated_mw else []),
         ["ms of new audio", _number(sampling.hop_ms)],
     ]
-    notes = ["The network's calls alone: the sampler's own arithmetic and its FFTs are left out."]
+    notes = [
+        "From PCM to PCM: the FFTs, the sampler, its noise, and each call at its own width. The verdict is for this."
+    ]
     return Table(f"Cost of a block, at {schedule_text(sampling.schedule)}", ["", "in all"], rows, notes)
 
 

@@ -1,6 +1,9 @@
 """SlimDiffuSE: the SDE and the network beside their published values, the search, and a tiny model from end to end."""
 
 import json
+import shutil
+import subprocess
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -8,25 +11,34 @@ import pytest
 import soundfile
 import torch
 from corpora import stirred
+from helpers import build, run
 from stapes import pipeline
-from stapes.audio.front_ends.framing import FloatFrameLoop
-from stapes.audio.front_ends.sde import Sde, complex_noise
+from stapes.audio.files import to_pcm
+from stapes.audio.front_ends.framing import FloatFrameLoop, Framing
+from stapes.audio.front_ends.noise_source import block_noise
+from stapes.audio.front_ends.sde import Sde
 from stapes.audio.metrics import si_sdr
 from stapes.audio.streaming import enhance_samples
-from stapes.export.denoiser import feed_of
+from stapes.export.denoiser import feed_of, in_onnx_runtime
+from stapes.export.torch.own_networks import graph_of
+from stapes.export.variant import Variant
+from stapes.firmware_harness.building.image import build_image
+from stapes.firmware_harness.runners.blocks import emulate_parts, whole_hop
+from stapes.firmware_harness.targets.devices import find_device
 from stapes.models.checkpoint import Checkpoint, ModelSpec
-from stapes.models.ncsnpp import NCSNpp, doubled
+from stapes.models.ncsnpp import NCSNpp, doubled, halved
 from stapes.models.slim import Slim
 from stapes.pipeline.loading.build import built
-from stapes.pipeline.loading.sampling import denoisers
-from stapes.pipeline.loading.systems import files_by_width
-from stapes.training.schedules import Search, Trajectories
+from stapes.pipeline.loading.systems import firmware_systems
+from stapes.pipeline.report.results import Report
+from stapes.training.schedules import Search
 from tflite_builder import Tflm
 from torch.utils.flop_counter import FlopCounterMode
 
 WIDTHS = (1.0, 0.5, 0.25)
 FRONT_END = ModelSpec(architecture="slimdiffuse").front_end
-SHORT_BLOCKS = FRONT_END.of(FRONT_END.stft, 16, FRONT_END.sde)
+SHORT_BLOCKS = FRONT_END.of(Framing(fft_size=126, hop=64), 16, FRONT_END.sde)
+CLOCK_MHZ = 1000
 
 
 @pytest.mark.parametrize(
@@ -42,8 +54,8 @@ def test_the_sde_is_sgmses(t, published):
 
 
 def test_the_exact_score_leads_the_sampler_to_the_clean_spectrum_in_sixty_calls():
-    sde, rng, times = Sde(), np.random.default_rng(0), []
-    clean, noisy = (complex_noise(rng, (16, 64)) for _ in range(2))
+    sde, times = Sde(), []
+    clean, noisy = (block_noise(7, 0, (16, 64), draw) for draw in range(2))
 
     def exact(planes, t):
         times.append(t)
@@ -58,8 +70,8 @@ def test_the_exact_score_leads_the_sampler_to_the_clean_spectrum_in_sixty_calls(
 
 
 def test_the_exact_score_points_to_the_clean_spectrum():
-    sde, rng = Sde(), np.random.default_rng(0)
-    clean, noisy, x = (complex_noise(rng, (4, 8)) for _ in range(3))
+    sde = Sde()
+    clean, noisy, x = (block_noise(7, 0, (4, 8), draw) for draw in range(3))
     score = (sde.mean(clean, noisy, 0.7) - x) / sde.sigma(0.7) ** 2
     np.testing.assert_allclose(sde.estimate(score, x, noisy, 0.7), clean, atol=1e-5)
 
@@ -104,6 +116,15 @@ def test_upsampling_is_the_published_filter():
     torch.testing.assert_close(doubled(x), published)
 
 
+def test_both_resamplers_export():
+    class Blurring(torch.nn.Module):
+        def forward(self, planes, t, _width):
+            return t * doubled(halved(planes))[:, :2]
+
+    planes, exported = torch.randn(1, 4, 16, 64), Variant(graph_of(Blurring(), SHORT_BLOCKS, 1))
+    np.testing.assert_allclose(in_onnx_runtime(exported)(planes.numpy(), 0.5), Blurring()(planes, 0.5, 1)[0], atol=1e-5)
+
+
 def searching(seed):
     """Quality that falls with each narrower step, and with fewer steps."""
     harm = np.random.default_rng(seed).uniform(0, 0.03, 12)
@@ -139,53 +160,87 @@ def test_a_budget_is_kept_and_beats_any_one_width(budget):
     assert all(best.quality >= search.trial(each).quality for each in plain if search.macs(each) <= budget)
 
 
-def test_shared_prefixes_are_computed_once_and_change_nothing():
-    noisy, calls = complex_noise(np.random.default_rng(0), (8, 16)), []
-    networks = {w: lambda planes, _t, w=w: calls.append(w) or np.full_like(planes[:2], w / 2) for w in WIDTHS}
-    sample, schedule = Trajectories(FRONT_END.sde, networks, [(3, noisy)], 7), (1.0,) * 8 + (0.25,) * 2
-    sample((1.0,) * 10)
-    (shared,) = sample(schedule)
-    assert calls == [1] * 20 + [0.25] * 4
-    np.testing.assert_array_equal(shared, FRONT_END.sampler([networks[each] for each in schedule], 7)(noisy, 3))
-
-
 @pytest.fixture(scope="module")
 def tiny(tmp_path_factory, short_calibration, one_pair):
     root = tmp_path_factory.mktemp("tiny")
-    sizes = {"channels": 8, "multipliers": (1, 1), "fold": 64}
+    sizes = {"channels": 8, "multipliers": (1,), "fold": 16}
     spec = ModelSpec(architecture="slimdiffuse", sizes=sizes, widths=(1, 0.5), front_end=SHORT_BLOCKS)
     Checkpoint(spec, stirred(spec.build())).save(root / "tiny.safetensors")
-    audio = {"calib": short_calibration, "clean": one_pair[1], "noisy": one_pair[3]}
-    pipeline.deploy(
-        pipeline.Settings(model=root / "tiny.safetensors", schedule="1/3", clock_mhz=100, out=root / "out", **audio)
+    audio = {"calib": short_calibration, "clean": one_pair[1], "noisy": one_pair[3], "waive_sound": True}
+    device = {"device": "cortex-m4", "clock_mhz": CLOCK_MHZ}
+    pipeline.fit(
+        pipeline.Settings(model=root / "tiny.safetensors", schedule="1/3", out=root / "out", **audio, **device)
     )
     return root
 
 
-def test_every_exported_form_gives_the_networks_output(tiny, noisy):
-    model, network = built(pipeline.Settings(model=tiny / "out")), Checkpoint.load(tiny / "tiny.safetensors").network
-    spectra, sde = SHORT_BLOCKS.analysed(noisy[: SHORT_BLOCKS.fft_size])[0], FRONT_END.sde
-    planes = np.stack(sde.planes(sde.start(spectra, np.random.default_rng(1)), spectra, 1.0)).astype(np.float32)
-    floats = denoisers(files_by_width(model.floats), None, (1, 0.5))
-    firmware = denoisers(files_by_width(model.quantized), model.host, (1, 0.5))
-    for plain, quantized in zip(model.floats, model.quantized, strict=True):
-        width = plain.variant.width
-        wanted = network(torch.from_numpy(planes)[None], torch.ones(1), width)[0].detach().numpy()
-        np.testing.assert_allclose(floats[width](planes, 1), wanted, atol=1e-4)
-        assert si_sdr(wanted.ravel(), firmware[width](planes, 1).ravel()) > 25
-        for stored, ours in ((plain, floats), (quantized, firmware)):
+@pytest.fixture(scope="module")
+def model(tiny):
+    return built(pipeline.Settings(model=tiny / "out"))
+
+
+def test_every_exported_form_gives_the_networks_output(tiny, model, noisy):
+    network = Checkpoint.load(tiny / "tiny.safetensors").network
+    spectra, sde = SHORT_BLOCKS.analysed(noisy[: SHORT_BLOCKS.fft_size])[0], SHORT_BLOCKS.sde
+    x = sde.start(spectra, partial(block_noise, 1, 0, spectra.shape))
+    planes = np.stack(sde.planes(x, spectra, 1.0)).astype(np.float32)
+    for index, (plain, quantized) in enumerate(zip(model.floats, model.quantized, strict=True)):
+        wanted = network(torch.from_numpy(planes)[None], torch.ones(1), plain.variant.width)[0].detach().numpy()
+        in_float = in_onnx_runtime(plain.variant)(planes, 1)
+        in_firmware = model.host.stream(index).run(np.append(planes, np.float32(1))).view(np.float32)
+        np.testing.assert_allclose(in_float, wanted, atol=1e-4)
+        assert si_sdr(wanted.ravel(), in_firmware.ravel()) > 25
+        for stored, ours in ((plain, in_float), (quantized, in_firmware)):
             feed = {name: each[None] for name, each in feed_of(stored.variant.graph, planes, 1).items()}
             (theirs,) = Tflm(stored.path.read_bytes()).run(feed, {}).values()
-            assert si_sdr(theirs.ravel(), ours[width](planes, 1).ravel()) > 45
+            assert si_sdr(theirs.ravel(), ours.ravel()) > 45
 
 
-def test_the_harness_totals_the_schedule_and_says_how_far_the_device_falls_short(tiny):
-    report = json.loads((tiny / "out/report.json").read_text())
-    (wide, narrow), total = report["variants"], report["sampling"]
-    for figure in ("macs", "instructions", "cycles"):
-        assert total[figure] == 2 * wide[f"{figure}_per_frame"] + 6 * narrow[f"{figure}_per_frame"]
-    assert total["shortfall"] == pytest.approx(total["cycles"] / 1e5 / (0.8 * total["hop_ms"]))
+def test_the_firmware_follows_float_through_the_whole_sampler(tiny):
+    (closeness,) = Report.model_validate_json(
+        (tiny / "out/report.json").read_text()
+    ).evaluation.furthest_from_float.values()
+    assert min(closeness.values()) > 25
+
+
+def test_the_harness_counts_a_whole_block_and_judges_the_schedule(tiny, model, noisy):
+    report = Report.model_validate_json((tiny / "out/report.json").read_text())
+    (wide, narrow), total, device = report.variants, report.sampling, find_device("cortex-m4")
+    for figure, outside in (("macs", 0), ("instructions", total.loop_instructions), ("cycles", total.loop_cycles)):
+        calls = 2 * getattr(wide, f"{figure}_per_frame") + 6 * getattr(narrow, f"{figure}_per_frame")
+        assert getattr(total, figure) == calls + outside
+    requests = [whole_hop(to_pcm(noisy[: SHORT_BLOCKS.hop]))]
+    (pcm,), (counted,) = emulate_parts(build_image(model.library_for(device), device.processor), requests)
+    assert pcm == to_pcm(firmware_systems(model)["schedule"]()()(noisy[: SHORT_BLOCKS.hop])).tobytes()
+    assert abs(counted - total.instructions) < 0.02 * total.loop_instructions
+    assert wide.deadline.used == narrow.deadline.used == pytest.approx(milliseconds := total.cycles / CLOCK_MHZ / 1000)
+    assert total.shortfall == pytest.approx(milliseconds / (0.8 * total.hop_ms))
     assert "Under its schedule" in (tiny / "out/report.html").read_text()
+
+
+def test_fit_goes_by_the_schedule(tiny):
+    report = Report.model_validate_json((tiny / "out/report.json").read_text())
+    assert [each.cycles for each in report.fitting.trials] == [report.sampling.cycles]
+    assert report.fitting.most_cycles == pytest.approx(800 * CLOCK_MHZ * report.sampling.hop_ms / 1.3)
+    assert report.conclusion()[0] == "The schedule fits cortex-m4."
+
+
+def test_check_runs_the_folders_own_block_loop(cli, tiny, one_pair):
+    shutil.copytree(tiny / "out", "out")
+    flags = ["--baseline", "b.json", "--device", "cortex-m4", "--clock-mhz", CLOCK_MHZ, "--waive-sound", *one_pair]
+    cli("check", "out", *flags, "--update")
+    Path("out/schedule.json").write_text('{"widths": [0.5, 0.5]}')
+    assert "follows another schedule" in cli("check", "out", *flags, status=1)
+
+
+def test_the_self_test_holds_a_block(tiny):
+    main = '#include "stapes_board.h"\nint main(void) { return (int)stapes_self_test(0, 0); }\n'
+    firmware = shutil.copytree(tiny / "out/firmware", Path("firmware"))
+    (loop := firmware / "stapes.c").write_text(loop.read_text().replace("state->seed = 0;", "state->seed = SEED;"))
+    run(["gcc", "-c", "-O0", firmware / "stapes_network.c"])
+    for seed, failed in ((0, 0), (1, 0b100)):
+        program = build(main, loop, firmware / "board/stapes_self_test.c", "stapes_network.o", flags=[f"-DSEED={seed}"])
+        assert subprocess.run([program]).returncode == failed
 
 
 def test_a_searched_schedule_is_what_enhance_then_runs(cli, tiny, noisy, one_pair):
