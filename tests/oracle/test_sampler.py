@@ -1,5 +1,6 @@
 """The block loop's C, round a network of three ops: against Python's sampler and scipy's FFT, and on every core."""
 
+import subprocess
 from dataclasses import replace
 from pathlib import Path
 
@@ -18,6 +19,7 @@ from stapes.codegen.library import generate_library
 from stapes.core.errors import InputError
 from stapes.firmware_harness.building.image import build_image
 from stapes.firmware_harness.building.toolchain import clang, write_sources
+from stapes.firmware_harness.package.files import package, self_test
 from stapes.firmware_harness.runners.blocks import HostBlocks, HostParts, emulate_parts, setting, whole_hop
 from stapes.firmware_harness.runners.host import HostFirmware
 from stapes.firmware_harness.targets.cores import CORES
@@ -135,6 +137,16 @@ def test_a_program_gets_the_deployed_schedule_until_the_block_after_it_sets_anot
     first, second = noisy[9000:][: 4 * SMALL.hop].reshape(2, -1)
     wanted = HostBlocks(small, SMALL, [1, 1, 0], 0, None)(first), HostBlocks(small, SMALL, [0, 1], 9, None)(second)
     assert run([program], input=to_pcm(np.append(first, second)).tobytes()) == to_pcm(np.ravel(wanted)).tobytes()
+
+
+@pytest.mark.parametrize(("seed", "failed"), [(0, 0), (1, 0b100)])
+def test_the_self_test_notices_other_noise(seed, failed, small):
+    library, inputs = library_of(SMALL), np.random.default_rng(0).random((1, 4 * 16 * 7 + 1), np.float32)
+    files = package(library, CORES["host"], self_test(small, inputs.view(np.int8), library), [0, 1])
+    files["stapes.c"] = files["stapes.c"].replace("state->seed = 0;", f"state->seed = {seed};")
+    flat = {Path(path).name: text for path, text in files.items() if path != "board/stapes_board.c"}
+    main = '#include "stapes_board.h"\nint main(void) { return (int)stapes_self_test(0, 0); }\n'
+    assert subprocess.run([build(main, *write_sources(Path(), flat), flags=["-O0"])], check=False).returncode == failed
 
 
 @pytest.mark.parametrize("runtime", ["float", "firmware"])

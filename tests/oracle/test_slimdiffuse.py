@@ -2,7 +2,6 @@
 
 import json
 import shutil
-import subprocess
 from functools import partial
 from pathlib import Path
 
@@ -11,7 +10,6 @@ import pytest
 import soundfile
 import torch
 from corpora import stirred
-from helpers import build, run
 from stapes import pipeline
 from stapes.audio.files import to_pcm
 from stapes.audio.front_ends.framing import FloatFrameLoop, Framing
@@ -231,16 +229,6 @@ def test_check_runs_the_folders_own_block_loop(cli, tiny, one_pair):
     cli("check", "out", *flags, "--update")
     Path("out/schedule.json").write_text('{"widths": [0.5, 0.5]}')
     assert "follows another schedule" in cli("check", "out", *flags, status=1)
-
-
-def test_the_self_test_holds_a_block(tiny):
-    main = '#include "stapes_board.h"\nint main(void) { return (int)stapes_self_test(0, 0); }\n'
-    firmware = shutil.copytree(tiny / "out/firmware", Path("firmware"))
-    (loop := firmware / "stapes.c").write_text(loop.read_text().replace("state->seed = 0;", "state->seed = SEED;"))
-    run(["gcc", "-c", "-O0", firmware / "stapes_network.c"])
-    for seed, failed in ((0, 0), (1, 0b100)):
-        program = build(main, loop, firmware / "board/stapes_self_test.c", "stapes_network.o", flags=[f"-DSEED={seed}"])
-        assert subprocess.run([program]).returncode == failed
 
 
 def test_a_searched_schedule_is_what_enhance_then_runs(cli, tiny, noisy, one_pair):
