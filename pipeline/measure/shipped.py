@@ -144,10 +144,10 @@ def _examined(model: Model, device: Device, files: Mapping[str, str]) -> Shipped
         image = build_image(own, core)
         for function in _declared_functions(generated, sources):
             image.program.function(function)
-        costs, *results = _run(model, image)
+        costs, outputs, replies = _run(model, image)
     except (ToolError, InputError) as error:
         return Shipped(faults=[f"the C in {FIRMWARE} does not build and run: {error}"])
-    if faults := list(_differences(model, *results)):
+    if faults := list(_differences(model, outputs, replies)):
         return Shipped(faults=faults)
     if own.files == generated.files:
         return Shipped(costs=costs, generated_costs=costs)
