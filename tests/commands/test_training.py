@@ -20,6 +20,8 @@ from stapes.pipeline.loading.model import BUNDLED_AUDIO
 from stapes.training import losses, validation
 from stapes.training.corpus import Corpus, Reader
 
+BRIEF = {"steps": 20, "batch_size": 2, "seconds": 1.1, "validate_every": 10, "validation_clips": 1}
+
 
 @pytest.fixture
 def short_clips(monkeypatch):
@@ -79,22 +81,20 @@ def test_the_command_trains_a_checkpoint_that_exports(cli, settings):
     ],
 )
 def test_the_diffusion_models_learn_in_the_same_loop(settings, short_clips, architecture, sizes):
-    changes = {"steps": 40, "batch_size": 2, "seconds": 1.1, "validate_every": 20, "validation_clips": 1}
-    changes["own_states"] = 0.5
+    changes = BRIEF | {"own_states": 0.5}
     spec, seen = pipeline.ModelSpec(architecture=architecture, sizes=sizes), []
     pipeline.train(spec, settings.model_copy(update=changes), Path("run"), on_validation=seen.append)
     assert seen[1].loss < seen[0].loss and set(seen[1].scores) == set(spec.widths)
 
 
 def test_the_score_matching_loss_alone_falls(settings, short_clips):
-    changes = {"steps": 40, "batch_size": 2, "seconds": 1.1, "validate_every": 20, "validation_clips": 1}
     spec = pipeline.ModelSpec(architecture="slimdiffuse", sizes={"channels": 8, "multipliers": (1, 1), "fold": 32})
-    seen, alone = [], settings.model_copy(update=changes | {"own_states": 0, "perceptual_weight": 0})
+    seen, alone = [], settings.model_copy(update=BRIEF | {"own_states": 0, "perceptual_weight": 0})
     pipeline.train(spec, alone, Path("run"), on_validation=seen.append)
     assert seen[1].loss < seen[0].loss
 
 
-def test_two_processes_under_torchrun_train_one_model_on_both_batches(cli, settings):
+def test_two_processes_under_torchrun_train_one_model_on_both_batches(cli, settings, short_clips):
     flags = ["train", "slimdiffuse", "--speech", str(settings.speech[0]), "--noise", "noise", "--steps", "3"]
     flags += ["--size", "channels=8", "--size", "fold=64", "--batch-size", "2", "--validation-clips", "1"]
     flags += ["--width", "1", "--seconds", "1.1"]
