@@ -3,17 +3,15 @@
 import json
 from pathlib import Path
 
-import numpy as np
 import own_models
 import pytest
 from commands import flags
+from heard import clean_and_enhanced, clean_and_noisy, mean_pesq
 from helpers import assert_files_match_tflm, require_core
 from onnx_oracle import in_onnx_runtime
 from quality import copy_pairs
 from stapes import pipeline
-from stapes.audio.metrics import si_sdr, wideband_pesq
-from stapes.audio.pairs import pair_folders
-from stapes.audio.streaming import enhance_samples
+from stapes.audio.metrics import si_sdr
 from stapes.export.tflite.runtime import open_interpreter
 from stapes.pipeline.loading.build import built
 from stapes.pipeline.loading.load import load
@@ -32,13 +30,6 @@ def published(request, shared, tmp_path_factory):
     return request.param, folder / "out", built(pipeline.Settings(model=folder / "out"))
 
 
-def pesq_on_every_pair(model, shared):
-    """The firmware's, without the scores that no test reads."""
-    pairs = [each.read(16000) for each in pair_folders(shared / "audio/test/clean", shared / "audio/test/noisy")]
-    outputs = ((clean, enhance_samples(noisy, model.host.stream(), model.front_end)) for clean, noisy in pairs)
-    return np.mean([wideband_pesq(*each, 16000) for each in outputs])
-
-
 def test_the_firmware_keeps_the_quality_and_fits(published, shared):
     report = json.loads((published[1] / "report.json").read_text())
     (variant,) = report["variants"]
@@ -46,7 +37,7 @@ def test_the_firmware_keeps_the_quality_and_fits(published, shared):
     assert in_float > report["evaluation"]["unprocessed"]["pesq"] + 0.2
     if published[0] == "DTLN":
         # It lies too near its claim to be judged on a share of the pairs.
-        in_float, in_firmware = DTLN_IN_FLOAT, pesq_on_every_pair(published[2], shared)
+        in_float, in_firmware = DTLN_IN_FLOAT, mean_pesq(clean_and_enhanced(published[2], clean_and_noisy(shared)))
     assert abs(in_firmware - in_float) <= 0.02
     assert variant["verdict"] == "fits"
     assert variant["ram_bytes"] <= 128_000

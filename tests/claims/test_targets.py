@@ -1,7 +1,6 @@
 """The published claims: instruction counts, the lead over TFLM, and the bundled model's quality."""
 
 import json
-from pathlib import Path
 
 import costs
 import gating
@@ -10,10 +9,11 @@ import pytest
 import quality
 import unrelated
 from diffusion import EVERY
+from heard import clean_and_enhanced, clean_and_noisy, mean_pesq
 from helpers import require_core
 from stapes import pipeline
-from stapes.audio.metrics import si_sdr, wideband_pesq
-from stapes.audio.pairs import pair_folders
+from stapes.audio.metrics import si_sdr
+from stapes.pipeline.loading.build import built
 
 ROUNDING = 0.02
 """Of PESQ, since another processor may quantize a scale differently. Scores on a share of the pairs are pinned too."""
@@ -62,8 +62,8 @@ def test_the_lead_over_tflm(shared, core, claimed, floors):
 def scores_of(shared, tmp_path_factory):
     """Unprocessed, float and firmware, on a share of the pairs, to be quick."""
 
-    def scores(model, width, every=EVERY):
-        pairs = quality.copy_pairs(shared, tmp_path_factory.mktemp("pairs"), every)
+    def scores(model, width):
+        pairs = quality.copy_pairs(shared, tmp_path_factory.mktemp("pairs"), EVERY)
         evaluation = pipeline.evaluate(pipeline.Settings(model=model, widths=[width], **pairs))
         return evaluation.unprocessed, *next(iter(evaluation.variants.values())).values()
 
@@ -71,9 +71,9 @@ def scores_of(shared, tmp_path_factory):
 
 
 def test_the_metrics_give_the_test_sets_published_figures(shared):
-    pairs = [each.read(16000) for each in pair_folders(shared / "audio/test/clean", shared / "audio/test/noisy")]
+    pairs = clean_and_noisy(shared)
     assert len(pairs) == 412
-    assert np.mean([wideband_pesq(*each, 16000) for each in pairs]) == pytest.approx(1.970, abs=0.001)
+    assert mean_pesq(pairs) == pytest.approx(1.970, abs=0.001)
     assert np.mean([si_sdr(*each) for each in pairs]) == pytest.approx(8.30, abs=0.01)
 
 
@@ -118,9 +118,13 @@ def test_quiet_and_clean_input(shared):
     assert pesq["clean"] >= 4.0
 
 
-def test_pruning_saves_work_and_keeps_the_sound(scores_of):
+def test_pruning_saves_work_and_keeps_the_sound(shared):
     require_core("cortex-m55")
-    static, pruned = (scores_of(name, 1, every=8)[2]["pesq"] for name in (gating.STATIC, gating.GATED))
+    models, pairs = (
+        (built(pipeline.Settings(model=name)) for name in (gating.STATIC, gating.GATED)),
+        clean_and_noisy(shared, 8),
+    )
+    static, pruned = (mean_pesq(clean_and_enhanced(model, pairs)) for model in models)
     # The aim is 0.05, and all 412 pairs give 0.056.
     assert pruned > static - 0.08
     for core in costs.PEER_CORES:
@@ -144,8 +148,8 @@ def test_the_one_step_diffusion_model_keeps_its_quality_in_the_firmware(scores_o
 
 
 def test_the_sampler_improves_the_audio_under_its_own_schedule(shared):
-    evaluation = pipeline.evaluate(pipeline.Settings(model="slimdiffuse", **quality.copy_pairs(shared, Path(), 51)))
-    ((_, firmware),) = (each.values() for each in evaluation.variants.values())
-    assert firmware["pesq"] >= evaluation.unprocessed["pesq"] + 0.25
+    before = clean_and_noisy(shared, 51)
+    after = clean_and_enhanced(built(pipeline.Settings(model="slimdiffuse")), before)
+    assert mean_pesq(after) >= mean_pesq(before) + 0.25
     # The aim is 5 dB, which the bundled model misses. This keeps its gain from shrinking.
-    assert firmware["si_sdr"] >= evaluation.unprocessed["si_sdr"] + 2
+    assert np.mean([si_sdr(*each) for each in after]) >= np.mean([si_sdr(*each) for each in before]) + 2
