@@ -26,7 +26,7 @@ class SelfTest(NamedTuple):
     frames: int
     inputs: np.ndarray
     checksums: np.ndarray
-    block_checksum: int | None
+    block_checksum: int | None = None
 
 
 def self_test(host: HostFirmware, frames: np.ndarray, library: Library) -> SelfTest:
