@@ -27,14 +27,16 @@ class Usage(NamedTuple):
 
 
 def measured(command: list, folder: Path, cache: str = "cache") -> Usage:
-    """Memory is the peak over the process and its workers together, sampled every 20 ms."""
+    """Memory is the peak over the process and its workers together, sampled five times a second."""
     environment, peak, start = os.environ | {"STAPES_CACHE": str(folder / cache)}, 0, time.perf_counter()
     before = sum(os.times()[2:4])
     with psutil.Popen(command, cwd=folder, env=environment, stdout=subprocess.DEVNULL) as process:
         while process.poll() is None:
             with contextlib.suppress(psutil.NoSuchProcess):
                 peak = max(peak, sum(each.memory_info().rss for each in (process, *process.children(recursive=True))))
-            time.sleep(0.02)
+            # Each look goes through every process, so more would slow the command down.
+            with contextlib.suppress(psutil.TimeoutExpired):
+                process.wait(0.2)
     assert process.returncode in (0, 1), command
     return Usage(time.perf_counter() - start, peak / 1e6, sum(os.times()[2:4]) - before)
 

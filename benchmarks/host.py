@@ -18,13 +18,13 @@ from stapes.pipeline.loading.model import Stored
 FRAMES, REPEATS = 200, 30
 
 
-def microseconds(call: Callable[[], object], frames_per_call: int = 1) -> float:
-    """By the thread's CPU time, so that other work on the machine shows less."""
-    return (
-        1e6
-        * min(timeit.repeat(call, timer=time.thread_time, number=FRAMES // frames_per_call, repeat=REPEATS))
-        / FRAMES
-    )
+def microseconds(whole: Callable[[], object], by_frame: list[Callable[[], object]]) -> np.ndarray:
+    """A frame's best CPU time in each. They take turns, so that a change in the machine's speed meets them all."""
+    calls = [(whole, 1), *((each, FRAMES) for each in by_frame)]
+    rounds = [
+        [timeit.timeit(call, timer=time.thread_time, number=count) for call, count in calls] for _ in range(REPEATS)
+    ]
+    return 1e6 * np.min(rounds, 0) / FRAMES
 
 
 def _host_row(label: str, stored: Stored) -> list[str]:
@@ -34,7 +34,6 @@ def _host_row(label: str, stored: Stored) -> list[str]:
     frames = np.tile(np.concatenate([values.ravel() for values in feed.values()]), (FRAMES, 1))
     library = generate_library({"w100": graph.with_states_as_ports()}, None, host_instruction_set())
     stream = HostFirmware(library).stream()
-    ours = microseconds(lambda: stream.run(frames), FRAMES)
 
     litert = Interpreter(str(stored.path), num_threads=1)
     litert.allocate_tensors()
@@ -47,13 +46,14 @@ def _host_row(label: str, stored: Stored) -> list[str]:
         litert.invoke()
         return [litert.get_tensor(index) for index in outputs]
 
-    others = [microseconds(litert_frame), microseconds(litert.invoke)]
+    peers: list[Callable[[], object]] = [litert_frame, litert.invoke]
     if stored.variant.front_end is not None:
         session, real = (
             open_session(write_onnx(stored.variant)),
             {each.name: each.quant.dequantize(feed[each.name]) for each in graph.inputs},
         )
-        others.append(microseconds(lambda: session.run(None, real)))
+        peers.append(lambda: session.run(None, real))
+    ours, *others = microseconds(lambda: stream.run(frames), peers)
     cells = [f"{other:.1f} ({other / ours:.1f}x)" for other in others]
     return [label, f"{ours:.1f}", *cells, *["-"] * (3 - len(cells))]
 
