@@ -115,6 +115,7 @@ _HEARD: dict[str, Callable[..., Heard]] = {
 def measure_distortion(content: bytes, takes: Sequence[Take]) -> Distortion:
     """Of a quantized TFLite file, on whole takes, with its own state fed back."""
     runtimes = for_each_thread(partial(Runtime, content))
+    judged = [each for each in takes if each.level_db in JUDGED_LEVELS_DB]
 
     @np.errstate(all="ignore")
     def measured(take: Take) -> tuple[float, Feed]:
@@ -130,8 +131,8 @@ def measure_distortion(content: bytes, takes: Sequence[Take]) -> Distortion:
         wanted, actual = compressed(finite, np.array([gain], np.float32), rms_of(spectra[0]))
         return np.square(actual - wanted).sum() / max(np.square(wanted).sum(), 1e-20), sides
 
-    distortions, sides = zip(*in_threads(measured, takes), strict=True)
-    bounded, floats = np.clip(distortions, 1e-12, 1e3), [each.side_outputs for each in takes]
+    distortions, sides = zip(*in_threads(measured, judged), strict=True)
+    bounded, floats = np.clip(distortions, 1e-12, 1e3), [each.side_outputs for each in judged]
     joined = [{name: np.concatenate([each[name] for each in runs]) for name in floats[0]} for runs in (floats, sides)]
     # Geometric, so that one take on which the model is unstable does not decide for all.
     return Distortion(float(np.exp(np.log(bounded).mean())), float(bounded.max()), output_errors(*joined))
