@@ -35,7 +35,7 @@ def fft_operations(size: int) -> int:
     first = points * (MOVED + SCALED) + points // 4 * BUTTERFLIES[4]
     later = sum(
         points // radix * (radix * MOVED + SCALED + (radix - 1) * TURNED + BUTTERFLIES[radix])
-        for radix in (stage.radix for stage in fft_stages(points))
+        for radix in (stage.radix for stage in fft_stages(points)[1:])
     )
     return first + later + points // 2 * UNTANGLED_PAIR
 

@@ -37,11 +37,12 @@ class FftStage:
 
 
 def fft_stages(points: int) -> list[FftStage]:
-    """List those after the first, which is of radix 4 and needs no twiddles."""
-    stages, done = [], 4
-    while done < points:
-        stages.append(FftStage(next(radix for radix in (4, 2, 3, 5) if points // done % radix == 0), done))
-        done *= stages[-1].radix
+    """Take radix 4 while it divides what is left, and then the prime factors."""
+    stages, done = [], 1
+    while (rest := points // done) > 1:
+        radix = next((each for each in (4, *range(2, math.isqrt(rest) + 1)) if rest % each == 0), rest)
+        stages.append(FftStage(radix, done))
+        done *= radix
     return stages
 
 
@@ -73,7 +74,8 @@ class IntegerFrontEnd:
         self.spare = max(-points % 16, MOST_LANES)
         # Whether some loop ends part of the way through a vector.
         self.is_ragged = any(each // 2 % MOST_LANES for each in (front_end.hop, front_end.fft_size, front_end.overlap))
-        self.stages = fft_stages(points) if has_fft else []
+        # The first stage is of radix 4, and needs no twiddles.
+        self.stages = fft_stages(points)[1:] if has_fft else []
         self.tables = {
             # Windows hold the even samples, then the odd ones. The inverse transform leaves the odd ones negated.
             "analysis_window": _planes(front_end.analysis_window().view(complex), 31),

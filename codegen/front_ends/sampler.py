@@ -1,7 +1,6 @@
 """The constants of `sampler.c.j2`, the loop of a model that works in blocks."""
 
-import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -9,6 +8,7 @@ from ...audio.front_ends import noise_source
 from ...audio.front_ends.blocks import COMPRESSED_SCALE, MOST_STEPS, BlockFrontEnd
 from ...core.errors import InputError
 from ...graph.ir import Graph
+from .constants import fft_stages
 
 
 class Sampler:
@@ -23,7 +23,7 @@ class Sampler:
         if stft.fft_size % 2 or ports != [("float32", size) for size in sizes]:
             raise InputError(f"in blocks, the FFT's size must be even, and the network's ports {sizes} floats")
         self.description, self.schedule = front_end, tuple(schedule)
-        self.passes = list(_passes(stft.fft_size // 2))
+        self.stages = fft_stages(stft.fft_size // 2)
         # The windows undo the gains of the transforms, and that of expanding the spectrum.
         tables = {
             "analysis_window": stft.analysis_window() / 2,
@@ -32,13 +32,3 @@ class Sampler:
         }
         # Rounding keeps a last bit of one machine's sine out of the files.
         self.tables = {name: values.round(12).astype(np.float32) + 0 for name, values in tables.items()}
-
-
-def _passes(points: int) -> Iterator[tuple[int, int, int]]:
-    """Each one's radix, the length of the transforms that it joins, and how many it leaves."""
-    done = 1
-    while done < points:
-        rest = points // done
-        radix = next((each for each in (4, *range(2, math.isqrt(rest) + 1)) if rest % each == 0), rest)
-        yield radix, done, rest // radix
-        done *= radix

@@ -52,10 +52,13 @@ class Trials:
     def __init__(self, loaded: Loaded, device: Device, material: Material | None, progress: Progress) -> None:
         self.loaded, self._device, self._material, self._progress = loaded, device, material, progress
         self.tried = list[Trial]()
-        self._studies: Studies = {}
+        self._studies: Studies | None = {}
 
     def attempt(self, loaded: Loaded, means: Means, is_shown: bool = True) -> Form:
         """Build a form, with weights in spare RAM if it is late without."""
+        if means == "distillation":
+            # A study is large, and serves only the weights that it was made of.
+            self._studies = None
         model = build(quantized(with_settings(loaded, weights_in_ram=0), self._progress, self._studies))
         widest = model.quantized[0].variant
         distortion_db = widest.precision and widest.precision.distortion_db
@@ -80,7 +83,6 @@ class Trials:
                 (folder / name).write_bytes(content)
 
         floats = read_widths(list(cached_folder("fitted", files.values(), write).iterdir()))
-        self._studies.clear()
         # The new weights are not in the source, so nothing may be read from there again.
         loaded = with_settings(self.loaded, fine_tune=None, widths=(), probes=None)
         form = self.attempt(
