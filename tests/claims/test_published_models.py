@@ -30,17 +30,22 @@ def published(request, shared, tmp_path_factory):
     return request.param, folder / "out", built(pipeline.Settings(model=folder / "out"))
 
 
-def test_the_firmware_keeps_the_quality_and_fits(published, shared):
+def test_the_firmware_keeps_the_quality_and_fits(published):
     report = json.loads((published[1] / "report.json").read_text())
     (variant,) = report["variants"]
     in_float, in_firmware = (variant["quality"][kind]["pesq"] for kind in ("float", "int8"))
     assert in_float > report["evaluation"]["unprocessed"]["pesq"] + 0.2
-    if published[0] == "DTLN":
-        # It lies too near its claim to be judged on a share of the pairs.
-        in_float, in_firmware = DTLN_IN_FLOAT, mean_pesq(clean_and_enhanced(published[2], clean_and_noisy(shared)))
-    assert abs(in_firmware - in_float) <= 0.02
+    # DTLN lies too near this claim to be judged on a share of the pairs, so the next test takes them all.
+    assert published[0] == "DTLN" or abs(in_firmware - in_float) <= 0.02
+    assert in_firmware > report["evaluation"]["unprocessed"]["pesq"] + 0.2
     assert variant["verdict"] == "fits"
     assert variant["ram_bytes"] <= 128_000
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("published", ["DTLN"], indirect=True)
+def test_dtln_keeps_its_quality_on_every_pair(published, shared):
+    assert abs(mean_pesq(clean_and_enhanced(published[2], clean_and_noisy(shared))) - DTLN_IN_FLOAT) <= 0.02
 
 
 def test_every_exported_file_runs_and_the_firmware_is_tflm_bit_for_bit(published, noisy):
@@ -62,6 +67,7 @@ def test_no_dense_layer_is_one_that_cmsis_nn_refuses(published):
     assert any(node.op == "conv" for node in nodes)
 
 
+@pytest.mark.long
 def test_ten_rough_minutes_do_not_drift(published, shared):
     closeness = own_models.closeness_by_minute(published[2], own_models.rough_minute(shared), float_minutes=2)
     assert closeness[-1].mean() > closeness[0].mean() - 1
@@ -86,7 +92,12 @@ def test_both_gtcrn_files_stream_as_in_onnx_runtime(shared, noisy):
 @pytest.mark.parametrize(
     ("name", "change", "cause"),
     [
-        ("GTCRN", "--precision=int8", "quantizing makes the firmware clearly worse than float"),
+        pytest.param(
+            "GTCRN",
+            "--precision=int8",
+            "quantizing makes the firmware clearly worse than float",
+            marks=pytest.mark.long,
+        ),
         ("DTLN", "--rate=8000", "the model itself makes the audio worse"),
     ],
 )

@@ -70,6 +70,7 @@ def scores_of(shared, tmp_path_factory):
     return scores
 
 
+@pytest.mark.long
 def test_the_metrics_give_the_test_sets_published_figures(shared):
     pairs = clean_and_noisy(shared)
     assert len(pairs) == 412
@@ -87,6 +88,7 @@ def test_quality_rises_with_width_and_survives_int8(shared):
         assert scores["int8"]["si_sdr"] > evaluation.unprocessed["si_sdr"] + 4
 
 
+@pytest.mark.long
 def test_compact_on_unrelated_audio(shared):
     scores = unrelated.wideband(shared, "compact")
     for width, claimed in {
@@ -106,6 +108,7 @@ def test_the_demo_audio_ranks_the_widths(model):
     assert wide > middle > narrow
 
 
+@pytest.mark.long
 def test_quiet_and_clean_input(shared):
     pesq = {
         condition: quality.evaluate(shared, condition, (1.0,), every=EVERY).variants["w100"]["int8"]["pesq"]
@@ -142,11 +145,13 @@ def test_the_hearing_aid_improves_quality_and_keeps_intelligibility(scores_of):
     assert firmware["pesq"] >= 2.510 - ROUNDING and firmware["estoi"] >= unprocessed["estoi"]
 
 
+@pytest.mark.long
 def test_the_one_step_diffusion_model_keeps_its_quality_in_the_firmware(scores_of):
     _, plain, firmware = scores_of("effdiffse", 1)
     assert firmware["pesq"] == pytest.approx(2.819, abs=ROUNDING) and abs(firmware["pesq"] - plain["pesq"]) <= ROUNDING
 
 
+@pytest.mark.long
 def test_the_sampler_improves_the_audio_under_its_own_schedule(shared):
     before = clean_and_noisy(shared, 51)
     after = clean_and_enhanced(built(pipeline.Settings(model="slimdiffuse")), before)

@@ -170,6 +170,7 @@ def test_the_github_actions_example_runs():
     assert Path("stapes.xml").is_file() and Path("stapes-out/report.html").is_file()
 
 
+@pytest.mark.long
 def test_scoring_on_a_dask_cluster_gives_the_same(cli, monkeypatch):
     import distributed
 

@@ -67,7 +67,11 @@ def users_files(shared, deployed, monkeypatch, page):
     monkeypatch.setattr(validation, "CLIP_SECONDS", 1.1)
 
 
-@pytest.mark.parametrize("page", [each for each in PAGES if commands_of(each)], ids=lambda page: page.stem)
+@pytest.mark.parametrize(
+    "page",
+    [pytest.param(each, marks=[pytest.mark.long] * (each.stem == "papers")) for each in PAGES if commands_of(each)],
+    ids=lambda page: page.stem,
+)
 def test_the_commands_run(cli, users_files, page):
     for line in commands_of(page):
         assert not re.search(r"[$*|&<>]|\\$", line), f"{line} needs a shell"

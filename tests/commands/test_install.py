@@ -33,7 +33,7 @@ def pip(*arguments):
     )
 
 
-@pytest.mark.parametrize("source", ["wheel", "git"])
+@pytest.mark.parametrize("source", ["wheel", pytest.param("git", marks=pytest.mark.long)])
 def test_deploy_runs_offline_with_python_packages_alone(source, tmp_path, short_calibration):
     require((CHECKOUT / ".git").exists(), "needs a git checkout")
     requirement = f"git+{CHECKOUT.as_uri()}"

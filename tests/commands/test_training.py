@@ -76,7 +76,7 @@ def test_the_command_trains_a_checkpoint_that_exports(cli, settings):
     ("architecture", "sizes"),
     [
         ("effdiffse", {"channels": (4, 8), "recurrent_units": 8}),
-        ("effdiffse-paper", {"channels": (4, 4), "recurrent_units": 8, "fold": 8}),
+        pytest.param("effdiffse-paper", {"channels": (4, 4), "recurrent_units": 8, "fold": 8}, marks=pytest.mark.long),
         ("slimdiffuse", {"channels": 8, "multipliers": (1, 1), "fold": 32}),
     ],
 )
@@ -87,6 +87,7 @@ def test_the_diffusion_models_learn_in_the_same_loop(settings, short_clips, arch
     assert seen[1].loss < seen[0].loss and set(seen[1].scores) == set(spec.widths)
 
 
+@pytest.mark.long
 def test_the_score_matching_loss_alone_falls(settings, short_clips):
     spec = pipeline.ModelSpec(architecture="slimdiffuse", sizes={"channels": 8, "multipliers": (1, 1), "fold": 32})
     seen, alone = [], settings.model_copy(update=BRIEF | {"own_states": 0, "perceptual_weight": 0})
@@ -94,6 +95,7 @@ def test_the_score_matching_loss_alone_falls(settings, short_clips):
     assert seen[1].loss < seen[0].loss
 
 
+@pytest.mark.long
 def test_two_processes_under_torchrun_train_one_model_on_both_batches(cli, settings, short_clips):
     flags = ["train", "slimdiffuse", "--speech", str(settings.speech[0]), "--noise", "noise", "--steps", "3"]
     flags += ["--size", "channels=8", "--size", "fold=64", "--batch-size", "2", "--validation-clips", "1"]

@@ -130,7 +130,11 @@ def users_image(library, core, compiler, flags):
 @pytest.mark.parametrize(
     ("case", "name", "compiler", "flags"),
     # Every build takes every op. The two whole enhancers take turns.
-    [(case, *build) for at, build in enumerate(REAL_BUILDS) for case in (*OP_MIXES, ENHANCERS[at % 2])],
+    [(case, *build) for build in REAL_BUILDS for case in OP_MIXES]
+    + [
+        pytest.param(ENHANCERS[at % 2], *build, marks=[pytest.mark.long] * (at > 1))
+        for at, build in enumerate(REAL_BUILDS)
+    ],
     indirect=["case"],
 )
 def test_real_builds_give_no_warning_the_same_output_and_about_the_measured_speed(case, name, compiler, flags):

@@ -34,6 +34,7 @@ def test_the_bridge_is_jukics():
     assert bridge_weights(0.5) == pytest.approx([0.722222, 0.277778, 0.491804], abs=1e-6)
 
 
+@pytest.mark.long
 def test_the_papers_size_exports(tmp_path):
     spec = ModelSpec(architecture="effdiffse-paper")
     network = stirred(spec.build())
@@ -97,6 +98,7 @@ def test_the_noise_source_gives_the_same_pcm_on_helium(bundled, noisy):
     np.testing.assert_array_equal(emulate(image, 0, pcm).outputs, bundled.host.stream().run(pcm))
 
 
+@pytest.mark.long
 def test_it_fits_an_stm32h743_in_512_kb():
     report = pipeline.profile(pipeline.Settings(model="effdiffse"))
     assert report.widest_that_fits == "w100" and report.image.flash_bytes <= 512_000

@@ -157,6 +157,7 @@ def test_the_average_over_time_is_the_one_pole_filter():
     torch.testing.assert_close(smooth(x, share), torch.stack(expected, 1))
 
 
+@pytest.mark.long
 def test_training_reaches_the_share_and_fixes_idle_gates_shut(settings, gated, noisy):
     brief = settings.model_copy(update={"steps": 2})
     static = pipeline.train(pipeline.ModelSpec(sizes=SMALL), brief, Path("static"))

@@ -56,10 +56,12 @@ def as_step(case):
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
-def test_each_matches_or_is_refused(tmp_path):
+@pytest.mark.parametrize("every", [4, pytest.param(1, marks=pytest.mark.long)])
+def test_each_matches_or_is_refused(tmp_path, every):
     with warnings.catch_warnings(action="ignore"):
         steps = {case.name: step for case in collect_testcases(None) if is_new(case) and (step := as_step(case))}
-    matching, wrong = 0, {}
+    assert len(steps) > 1200
+    steps, matching, wrong = dict(sorted(steps.items())[::every]), 0, {}
     for name, (model, feed, expected) in steps.items():
         onnx.save(model, tmp_path / "case.onnx")
         try:
@@ -80,7 +82,7 @@ def test_each_matches_or_is_refused(tmp_path):
             wrong[name] = " ".join(repr(error).split())[:150]
     print(f"{matching} of {len(steps)} match")
     assert not wrong, "\n".join(f"{name}: {error}" for name, error in wrong.items())
-    assert len(steps) > 1200 and len(steps) - matching <= MOST_UNMATCHED
+    assert len(steps) - matching <= MOST_UNMATCHED / every
 
 
 def assert_is_as_defined(x):
