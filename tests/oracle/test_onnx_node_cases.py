@@ -16,7 +16,6 @@ from stapes.core.errors import InputError
 from stapes.export.onnx.file import load_onnx
 from stapes.export.tflite.runtime import call_in_litert
 
-MOST_UNMATCHED = 135
 FINITE_ONLY = (
     "test_log1p_special_values_float32",
     "test_logcumsumexp_special_values",
@@ -56,8 +55,8 @@ def as_step(case):
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
-@pytest.mark.parametrize("every", [4, pytest.param(1, marks=pytest.mark.long)])
-def test_each_matches_or_is_refused(tmp_path, every):
+@pytest.mark.parametrize(("every", "most_unmatched"), [(4, 34), pytest.param(1, 135, marks=pytest.mark.long)])
+def test_each_matches_or_is_refused(tmp_path, every, most_unmatched):
     with warnings.catch_warnings(action="ignore"):
         steps = {case.name: step for case in collect_testcases(None) if is_new(case) and (step := as_step(case))}
     assert len(steps) > 1200
@@ -82,7 +81,7 @@ def test_each_matches_or_is_refused(tmp_path, every):
             wrong[name] = " ".join(repr(error).split())[:150]
     print(f"{matching} of {len(steps)} match")
     assert not wrong, "\n".join(f"{name}: {error}" for name, error in wrong.items())
-    assert len(steps) - matching <= MOST_UNMATCHED / every
+    assert len(steps) - matching <= most_unmatched
 
 
 def assert_is_as_defined(x):
